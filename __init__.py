@@ -1,0 +1,1 @@
+"""Proves deep-learning kernels right and keeps them fast."""
