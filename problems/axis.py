@@ -85,7 +85,7 @@ def _each_axis(argument: str, value: Any, rank: int) -> list[Any]:
         return [value] * rank
     if len(value) != rank:
         raise ProblemError(
-            f"{argument} has {len(value)} entries for {rank} spatial axes; give one int, or one entry per axis"
+            f"{argument} has {len(value)} entries for {rank} spatial axes; give an int, or one per axis"
         )
     return list(value)
 
