@@ -1,0 +1,172 @@
+"""MIOpenDriver command lines, as typed or as MIOPEN_ENABLE_LOGGING_CMD prints them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..axis import Axis, check_range
+from ..errors import ProblemError
+from ..layers import Conv, Pool
+from ..workload import Workload
+from .problem_list import Collector, Unsupported, located
+from .text import Text, integer, without_comment
+
+Flags = dict[str, str]
+
+_COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?[\"']?\s+(\w+)(\s+['\"]?[-\u2013\u2014].*|\s*$)")
+_END_OF_COMMAND = re.compile(r"\s[0-9&]?[<>]|[|;&`]")
+_DTYPES = {"": "f32", "fp16": "f16", "bfp16": "bf16", "int8": "s8"}
+
+
+def _flag_table(table: str) -> tuple[dict[str, str], Flags]:
+    """From `letter:name=default` entries: the name behind each spelling, and each name's default."""
+    entries = re.findall(r"(\S):(\w+)=(\S*)", table)
+    names = {spelling: name for letter, name, _ in entries for spelling in (f"-{letter}", f"--{name}")}
+    return names, {name: default for _, name, default in entries}
+
+
+_SHARED = "i:iter= V:verify= t:time= w:wall= F:forw=0 z:pad_mode=default _:spatial_dim=2 G:gpualloc="
+_CONV = _flag_table(rf"""{_SHARED}
+    n:batchsize=100 c:in_channels=3 k:out_channels=32 g:group_count=1 b:bias=0 r:pad_val=0 m:mode=conv
+    !:in_d=32 H:in_h=32 W:in_w=32 @:fil_d=3 y:fil_h=3 x:fil_w=3 $:pad_d=0 p:pad_h=0 q:pad_w=0
+    #:conv_stride_d=1 u:conv_stride_h=1 v:conv_stride_w=1 ^:dilation_d=1 l:dilation_h=1 j:dilation_w=1
+    %:trans_output_pad_d= Y:trans_output_pad_h= X:trans_output_pad_w=
+    I:in_layout=NCHW f:fil_layout= O:out_layout= U:in_cast_type=-1 T:out_cast_type=-1 R:wei_cast_type=-1
+    s:search= S:solution= P:printconv= o:dump_output= C:verification_cache= Z:tensor_vect= L:vector_length=
+    d:in_data= e:weights= a:in_bias= D:dout_data=""")
+# -v is the height's stride and -u the width's: the reverse of conv.
+_POOL = _flag_table(rf"""{_SHARED}
+    W:input=100x3x32x32 D:dinput= O:output= H:doutput= n:batchsize= c:in_channels= m:mode=max
+    Z:win_d=3 y:win_h=3 x:win_w=3 o:pad_d=0 p:pad_h=0 q:pad_w=0 r:pad_val=0 P:print=
+    s:pool_stride_d=1 v:pool_stride_h=1 u:pool_stride_w=1 M:index_position= I:index_type=""")
+
+
+def read(text: Text, found: Collector) -> bool:
+    """Whether the text holds any such command."""
+    if "MIOpenDriver" not in text.content:
+        return False
+    seen = set()
+    for number, line in _joined_lines(text):
+        if (command := _COMMAND.search(line)) is None or command[0] in seen:
+            continue
+        base, arguments = command[1], _END_OF_COMMAND.split(command[2], maxsplit=1)[0].split()
+        kind, suffix = base[:4], base[4:]
+        if not arguments and kind not in ("conv", "pool"):
+            continue  # prose
+        seen.add(command[0])
+        with located(text.place(number)), found.skipping((base, *arguments)):
+            if kind not in ("conv", "pool") or suffix not in _DTYPES or base == "poolint8":
+                raise Unsupported(f"MIOpenDriver {base}")
+            table, workloads = (_CONV, _convolution) if kind == "conv" else (_POOL, _pooling)
+            found.add(workloads(_flags(arguments, *table), _DTYPES[suffix]))
+    return bool(seen)
+
+
+def _joined_lines(text: Text) -> Iterator[tuple[int, str]]:
+    """Lines continued as in a POSIX shell, PowerShell or cmd."""
+    pieces: list[str] = []
+    number = 0
+    for number, line in text.lines():
+        line = without_comment(line).rstrip()
+        continued = line.endswith(("\\", " `", " ^"))
+        pieces.append(line[:-1] if continued else line)
+        if not continued:
+            yield number - len(pieces) + 1, " ".join(pieces)
+            pieces = []
+    yield number - len(pieces) + 1, " ".join(pieces)
+
+
+def _flags(arguments: list[str], names: dict[str, str], defaults: Flags) -> Flags:
+    words = [re.sub(r"['\"\\]", "", word) for word in arguments]  # shells need -! and -# quoted
+    flags = dict(defaults)
+    for position in range(0, len(words), 2):
+        flag, value = words[position], words[position + 1 : position + 2]
+        if flag not in names:
+            raise ProblemError(f"{flag[:40]!r} is no flag of this MIOpenDriver command; write -flag value")
+        if not value or value[0] in names:
+            raise ProblemError(f"{flag} has no value; write one after it")
+        flags[names[flag]] = value[0]
+    if _number(flags, "pad_val"):
+        raise Unsupported("padding with a value other than zero")
+    return flags
+
+
+def _number(flags: Flags, name: str) -> int:
+    return integer(f"--{name}", flags[name])
+
+
+def _choice(flags: Flags, name: str, *choices: str) -> str:
+    if flags[name] not in choices:
+        raise ProblemError(f"--{name} is {flags[name][:40]!r}; use {' or '.join(choices)}")
+    return flags[name]
+
+
+def _axis(size: int, kernel: int, stride: int, pad: int, dilation: int, pad_mode: str) -> Axis:
+    check_range("stride", stride, 1)
+    if pad_mode != "default":
+        pad = max(kernel - (size % stride or stride), 0) // 2 if pad_mode == "same" else 0
+    return Axis(size, kernel, stride, pad, pad, dilation)
+
+
+def _layout(name: str) -> str | None:
+    layouts = {"NCHW": "channels_first", "NCDHW": "channels_first"}
+    return "channels_last" if name in ("NHWC", "NDHWC") else layouts.get(name)
+
+
+def _convolution(flags: Flags, dtype: str) -> list[Workload]:
+    if _choice(flags, "mode", "conv", "trans") == "trans":
+        raise Unsupported("transposed convolution")
+    if any(flags[f"{tensor}_cast_type"] != "-1" for tensor in ("in", "out", "wei")):
+        raise Unsupported("MIOpenDriver cast types")
+    names = ("in", "fil", "conv_stride", "pad", "dilation")
+    letters = "dhw"[-int(_choice(flags, "spatial_dim", "2", "3")) :]
+    rows = [[_number(flags, f"{name}_{letter}") for name in names] for letter in letters]
+    pad_mode = _choice(flags, "pad_mode", "default", "same", "valid")
+    if any(row[4] != 1 for row in rows) and any(row[1] != 1 for row in rows):
+        pad_mode = "default"  # the driver ignores it for a dilated filter
+    axes = tuple(_axis(size, kernel, step, pad, gap, pad_mode) for size, kernel, step, pad, gap in rows)
+    batch, in_channels, out_channels, groups, bias = (
+        _number(flags, name) for name in ("batchsize", "in_channels", "out_channels", "group_count", "bias")
+    )
+    problem = Conv(batch, in_channels, out_channels, axes, groups)
+    mask = int(_choice(flags, "forw", *"01234567")) or 7
+    if dtype == "s8" and not mask & 1:
+        raise Unsupported("integer data outside a forward convolution")
+    ops = {
+        "conv": 1,
+        "conv_backward_data": 2,
+        "conv_backward_weights": 4,
+        "conv_backward_bias": 4 * bool(bias),
+    }
+    layout, forward = _layout(flags["in_layout"]), (("bias", bool(bias)),)
+    return [
+        Workload(problem, op, dtype, layout, forward if bit == 1 else ())
+        for op, bit in ({"conv_int8": 1} if dtype == "s8" else ops).items()
+        if mask & bit
+    ]
+
+
+def _pooling(flags: Flags, dtype: str) -> list[Workload]:
+    lengths, _, order = flags["input"].partition(",")
+    if "x" not in lengths:  # earlier drivers take -n -c -H -W, as for conv
+        lengths = "x".join(
+            [flags["batchsize"] or "100", flags["in_channels"] or "3", flags["doutput"] or "32", lengths]
+        )
+    shape = [integer("a length in --input", length) for length in lengths.split("x")]
+    if len(shape) not in (4, 5):
+        raise ProblemError(f"--input has {len(shape)} lengths; give NxCxHxW or NxCxDxHxW")
+    layout = _layout(order or "NCHW")
+    if "x" in order:
+        strides = order.split("x")
+        layout = "channels_first" if strides[-1] == "1" else "channels_last" if strides[1] == "1" else None
+    pad_mode = _choice(flags, "pad_mode", "default", "same", "valid")
+    axes = []
+    for size, letter in zip(shape[2:], "dhw"[2 - len(shape) :], strict=True):
+        kernel, stride, pad = (_number(flags, f"{name}_{letter}") for name in ("win", "pool_stride", "pad"))
+        axes.append(_axis(size, kernel, stride, pad, 1, pad_mode))
+    mode = _choice(flags, "mode", "max", "avg", "avg_in")
+    op = "max_pool" if mode == "max" else "avg_pool"
+    options: tuple[tuple[str, Any], ...] = () if mode == "max" else (("count_include_pad", mode == "avg_in"),)
+    suffixes = {"0": ("", "_backward"), "1": ("",), "2": ("_backward",)}[_choice(flags, "forw", *"012")]
+    problem = Pool(shape[0], shape[1], tuple(axes))
+    return [Workload(problem, op + suffix, dtype, layout, options) for suffix in suffixes]

@@ -1,0 +1,56 @@
+"""From the value of --shapes to the reader for its format."""
+
+import os
+import re
+from pathlib import Path
+
+from ..errors import ProblemError
+from ..limits import MAX_FILE_BYTES
+from . import benchdnn, miopen, onnx_model, verbose
+from .problem_list import Collector, ProblemList
+from .text import Text, read_text
+
+_DESCRIPTOR_START = re.compile(r"""["']?(?:(?:mb|ic|oc|g|[iokspde][dhw])[0-9]+_?)+(?P<rest>.*)""")
+
+
+def read_workloads(source: str | os.PathLike[str], *, batch_size: int | None = None) -> ProblemList:
+    """The problems in a file, or in `source` itself. `batch_size` replaces the batch of every one."""
+    found = Collector(batch_size)
+    if isinstance(source, str) and not os.path.exists(source) and _is_inline(source):
+        try:
+            return _read(Text(source), found)
+        except ProblemError as error:
+            could_be_a_name = len(source.split()) == 1 and not source.startswith("-")
+            raise ProblemError(f"{error}{' (and no file has this name)' * could_be_a_name}") from None
+    if not os.path.exists(source):
+        raise ProblemError(
+            f"there is no file {os.fspath(source)[:300]!r}; "
+            "give the path of a problem list, or a descriptor such as mb2ic16ih7oc16kh3"
+        )
+    path = Path(source)
+    if path.suffix.lower() == ".onnx":
+        onnx_model.read(path, found)
+        return found.finish(f"{path} has no convolution, pooling or Gemm layer")
+    return _read(read_text(path, MAX_FILE_BYTES), found)
+
+
+def _read(text: Text, found: Collector) -> ProblemList:
+    # Logs hold other output too, so their readers pick out their own lines. A batch file is read whole.
+    is_log = verbose.read(text, found) | miopen.read(text, found)
+    if is_log:
+        return found.finish(
+            f"{text.name} is a log with no convolution, pooling or inner product; "
+            "record it with ONEDNN_VERBOSE=1 (only exec lines count) or MIOPEN_ENABLE_LOGGING_CMD=1"
+        )
+    benchdnn.read(text, found)
+    return found.finish(f"{text.name} holds no problem; add a descriptor, or widen --match if it has one")
+
+
+def _is_inline(source: str) -> bool:
+    words = source.split()
+    if "\n" in source.strip() or "_verbose," in source or any(re.match(r"--?[a-zA-Z]", w) for w in words):
+        return True
+    descriptor = _DESCRIPTOR_START.match(words[0]) if words else None
+    if descriptor is None:
+        return False
+    return descriptor["rest"].startswith("n") or not re.search(r"[/\\]|\.[a-zA-Z]", descriptor["rest"])
