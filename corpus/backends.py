@@ -1,0 +1,34 @@
+"""Each kernel as a user would hand it to the gate: a .py file of plain functions."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from kernelgate.problems import PRIMITIVES
+
+from .faults import FAULTS
+from .kernels import RIGHT_KERNELS
+
+_SOURCE = """\
+import sys
+
+sys.path.append({root!r})
+from corpus.backends import functions as _functions
+
+globals().update(_functions({name!r}))
+"""
+
+
+def functions(name: str) -> dict[str, Callable[..., Any]]:
+    """All ten primitives of a right kernel, or the one in which a fault is planted."""
+    if name in RIGHT_KERNELS:
+        kernel = RIGHT_KERNELS[name]()
+        return {op: getattr(kernel, op) for op in PRIMITIVES}
+    op = FAULTS[name].witness.op
+    return {op: getattr(FAULTS[name].kernel(), op)}
+
+
+def export(name: str, folder: Path) -> Path:
+    path = folder / f"{name}.py"
+    path.write_text(_SOURCE.format(root=str(Path(__file__).resolve().parents[1]), name=name), "utf-8")
+    return path

@@ -1,0 +1,231 @@
+"""The steps from which the corpus's kernels are built. A right kernel or a fault overrides a few."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from kernelgate.problems import Array, Axis, spread_over_output
+
+F32 = np.dtype(np.float32)
+PADDING = -1  # the offset of a tap that reads no input
+
+
+def exp(z: Array) -> Array:
+    """As accurate as a good C library's expf, which NumPy's vector version is not."""
+    return np.asarray(np.exp(z.astype(np.float64)).astype(F32))
+
+
+class Steps:
+    """Windows are gathered through a table of offsets, and multiplied by a float32 GEMM.
+
+    A gathered tensor has the shape (N, C, taps, output pixels).
+    """
+
+    # The call in progress.
+    problem: Any
+    dtype: np.dtype[Any]
+    threads: int
+
+    # Memory
+
+    def read(self, array: Array, role: str) -> Array:
+        return array
+
+    def load(self, array: Array, role: str) -> Array:
+        return self.read(array, role).astype(F32, order="C")
+
+    def round(self, y: Array, dtype: np.dtype[Any]) -> Array:
+        return y.astype(dtype)
+
+    def write(self, out: Array, y: Array) -> None:
+        out[...] = y
+
+    def allocate(self, like: Array) -> Array:
+        return np.empty(like.shape, like.dtype)
+
+    # Geometry
+
+    def outputs(self, axis: Axis) -> int:
+        return axis.output
+
+    def positions(self, axis: Axis, number: int) -> Array:
+        """The input position of each (tap, output) along the spatial axis of this number."""
+        starts = np.arange(self.outputs(axis)) * axis.stride - axis.before
+        return np.add.outer(np.arange(axis.kernel) * axis.dilation, starts)
+
+    def inside(self, axis: Axis, number: int, positions: Array) -> Array:
+        return (positions >= axis.visible.start) & (positions < axis.visible.stop)
+
+    def pitch(self, axis: Axis) -> int:
+        return axis.size
+
+    def offsets(self) -> Array:
+        """The offset in an input channel of each (tap, output pixel), or PADDING."""
+        flat, real = np.zeros((1, 1), np.intp), np.ones((1, 1), bool)
+        for number, axis in enumerate(self.problem.axes):
+            positions = self.positions(axis, number)
+            flat = cross(np.add, flat * self.pitch(axis), positions)
+            real = cross(np.logical_and, real, self.inside(axis, number, positions))
+        return np.where(real, flat, PADDING)
+
+    @property
+    def y_shape(self) -> tuple[int, ...]:
+        return (*self.problem.y_shape[:2], *map(self.outputs, self.problem.axes))
+
+    def gather(self, x: Array, fill: float) -> Array:
+        border = np.full((*x.shape[:2], 1), fill, x.dtype)
+        return np.concatenate([pixels(x), border], axis=2).take(self.offsets(), axis=2, mode="wrap")
+
+    def scatter(self, shares: Array) -> Array:
+        """The transpose of `gather`."""
+        offsets, shape = self.offsets(), self.problem.x_shape
+        if len(offsets) > offsets.shape[1]:  # no offset repeats within a tap or a window: loop over the fewer
+            offsets, shares = offsets.T, shares.swapaxes(2, 3)
+        dx = np.zeros((*shape[:2], prod(shape[2:]) + 1), F32)
+        for step, targets in enumerate(offsets):
+            dx[:, :, targets] = self.accumulate(dx[:, :, targets], shares[:, :, step])
+        return dx[:, :, :PADDING].reshape(shape)
+
+    # Sums
+
+    def accumulate(self, so_far: Array, term: Array) -> Array:
+        return np.asarray(so_far + term)
+
+    def total(self, terms: Array) -> Array:
+        """The sum over the first axis."""
+        return np.asarray(terms.sum(axis=0, dtype=F32))
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """(groups, rows, n) times (groups, n, columns)."""
+        return np.asarray(a @ b)
+
+    def affine(self, w: Array, columns: Array, bias: Array | None) -> Array:
+        y = self.matmul(w, columns)
+        return y if bias is None else y + bias.reshape(*w.shape[:2], 1)
+
+    # Convolution
+
+    def grouped(self, tensor: Array) -> Array:
+        """(N, C, rows, pixels) as a matrix per group: (groups, C / groups * rows, N * pixels)."""
+        batch, channels, rows, count = tensor.shape
+        groups = self.problem.groups
+        return tensor.transpose(1, 2, 0, 3).reshape(groups, channels // groups * rows, batch * count)
+
+    def filters(self, w: Array) -> Array:
+        return w.reshape(self.problem.groups, len(w) // self.problem.groups, prod(w.shape[1:]))
+
+    def images(self, matrices: Array, shape: tuple[int, ...]) -> Array:
+        """The inverse of `grouped`, for one row."""
+        return matrices.reshape(shape[1], shape[0], *shape[2:]).swapaxes(0, 1)
+
+    def forward(self, x: Array, w: Array, bias: Array | None) -> Array:
+        return self.images(self.affine(self.filters(w), self.grouped(self.gather(x, 0)), bias), self.y_shape)
+
+    def backward_data(self, dy: Array, w: Array) -> Array:
+        p = self.problem
+        shares = self.matmul(self.filters(w).swapaxes(1, 2), self.grouped(pixels(dy)[:, :, None]))
+        shares = shares.reshape(p.in_channels, p.taps, p.batch, prod(p.output_size))
+        return self.scatter(shares.transpose(2, 0, 1, 3))
+
+    def backward_weights(self, x: Array, dy: Array) -> Array:
+        columns = self.grouped(self.gather(x, 0)).swapaxes(1, 2)
+        return self.matmul(self.grouped(pixels(dy)[:, :, None]), columns).reshape(self.problem.w_shape)
+
+    def backward_bias(self, dy: Array) -> Array:
+        return self.total(np.moveaxis(dy, 1, -1).reshape(len(dy) * prod(dy.shape[2:]), dy.shape[1]))
+
+    def dense(self, x: Array, w: Array, bias: Array | None) -> Array:
+        return self.affine(w[None], x.T[None], bias).squeeze(0).T
+
+    # Integers
+
+    def integer_matmul(self, w: Array, columns: Array) -> Array:
+        # Exact: the sums stay far below 2^53.
+        return np.asarray((w.astype(np.float64) @ columns.astype(np.float64)).astype(np.int64))
+
+    def integer_sums(self, x: Array, w: Array, zero_point: int) -> Array:
+        centred = self.gather(x.astype(np.int16) - zero_point, 0)
+        return self.integer_matmul(self.filters(w), self.grouped(centred))
+
+    def rescale(self, sums: Array, scale: Array) -> Array:
+        return np.asarray(sums.astype(F32) * scale)
+
+    def quantise(self, y: Array, zero_point: int) -> Array:
+        return np.asarray(np.rint(y + zero_point))
+
+    def saturate(self, y: Array, dtype: np.dtype[Any]) -> Array:
+        return np.asarray(y.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype))
+
+    # Pooling
+
+    def winners(self, windows: Array) -> Array:
+        """The tap of each window's maximum. Padding holds -inf, and must lose a tie with real input."""
+        first_real = (self.offsets() != PADDING).argmax(axis=0)
+        return np.asarray(np.where(windows.max(axis=2) == -np.inf, first_real, windows.argmax(axis=2)))
+
+    def maximum(self, x: Array) -> tuple[Array, Array]:
+        """Each window's largest value and its tap, both (N, C, output pixels)."""
+        windows = self.gather(x, -np.inf)
+        taps = self.winners(windows)
+        return np.take_along_axis(windows, taps[:, :, None], axis=2)[:, :, 0], taps
+
+    def route(self, dy: Array, taps: Array) -> Array:
+        chosen = taps[:, :, None] == np.arange(self.problem.taps)[:, None]
+        return self.scatter(np.where(chosen, dy[:, :, None], 0))
+
+    def counted(self, axis: Axis, number: int, with_padding: bool) -> Array:
+        """How many taps of each window count along one axis."""
+        positions = self.positions(axis, number)
+        real = positions < axis.size + axis.after if with_padding else self.inside(axis, number, positions)
+        return np.asarray(real.sum(axis=0))
+
+    def divisors(self, with_padding: bool) -> Array:
+        counts = np.ones(1, np.intp)
+        for number, axis in enumerate(self.problem.axes):
+            counts = np.outer(counts, self.counted(axis, number, with_padding)).ravel()
+        return counts.astype(F32)
+
+    def divide(self, values: Array, divisors: Array) -> Array:
+        return np.asarray(values / np.maximum(divisors, 1))
+
+    def average(self, x: Array, with_padding: bool) -> Array:
+        return self.divide(self.total(np.moveaxis(self.gather(x, 0), 2, 0)), self.divisors(with_padding))
+
+    def spread(self, dy: Array, with_padding: bool) -> Array:
+        shares = self.divide(dy, self.divisors(with_padding))[:, :, None]
+        return self.scatter(np.broadcast_to(shares, (*dy.shape[:2], self.problem.taps, dy.shape[2])))
+
+    # Post-ops
+
+    def operand(self, array: Array, role: str, shape: tuple[int, ...]) -> Array:
+        return spread_over_output(role, self.load(array, role), shape)
+
+    def binary_ops(self, y: Array, multiply: Array | None, add: Array | None) -> Array:
+        if multiply is not None:
+            y = y * self.operand(multiply, "multiply", y.shape)
+        return y if add is None else y + self.operand(add, "add", y.shape)
+
+    def relu(self, z: Array) -> Array:
+        return np.where(z < 0, 0, z)
+
+    def sigmoid(self, z: Array) -> Array:
+        return np.asarray(1 / (1 + exp(-z)))
+
+    def activate(self, z: Array, activation: str | None) -> Array:
+        if activation is None:
+            return z
+        return self.relu(z) if activation == "relu" else self.sigmoid(z)
+
+    def mask(self, z: Array) -> Array:
+        return z > 0
+
+
+def pixels(tensor: Array) -> Array:
+    return tensor.reshape(*tensor.shape[:2], prod(tensor.shape[2:]))
+
+
+def cross(combine: np.ufunc, outer: Array, inner: Array) -> Array:
+    """Joins two (tap, output) tables into the table of both axes."""
+    table: Array = combine(outer[:, None, :, None], inner[None, :, None, :])
+    return table.reshape(len(outer) * len(inner), -1)
