@@ -50,10 +50,12 @@ class Call:
         for role in ("multiply", "add"):
             if role in self.options:
                 kinds[role] = (p.y_shape if self.options[role] == "full" else p.y_shape[1:2], self.dtype)
-        return {
-            role: fill(role, shape, DTYPES[dtype]).astype(DTYPES[dtype])
-            for role, (shape, dtype) in kinds.items()
-        }
+        operands = {}
+        for role, (shape, dtype) in kinds.items():
+            values = operands[role] = fill(role, shape, DTYPES[dtype]).astype(DTYPES[dtype])
+            if self.layouts.get(role) == "broadcast":
+                values[1:] = values[:1]
+        return operands
 
     def keywords(self) -> dict[str, Any]:
         """The keywords that are not input arrays."""
@@ -124,7 +126,7 @@ class Buffer:
             self._before = _forbid(self._before)
         array: Array = np.ndarray(values.shape, values.dtype, raw, start, tuple(strides))
         self.array = array[..., ::-1] if layout == "reversed" else array
-        self.array[...] = values[:1] if layout == "broadcast" else values
+        self.array[...] = values
 
     @property
     def overrun(self) -> bool:
