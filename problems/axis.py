@@ -126,6 +126,7 @@ def make_axes(
         per_axis("dilation", dilation, rank),
         strict=True,
     ):
+        check_range("kernel_size", kernel, 1)  # first, as a pool's stride defaults to it
         check_range("stride", step, 1)
         before, after = _pads(pads, size, (kernel - 1) * spacing + 1, step)
         axes.append(Axis(size, kernel, step, before, after, spacing, bool(ceil_mode)))

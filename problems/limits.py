@@ -8,5 +8,5 @@ MAX_FILE_BYTES = 2**28  # in a log or any other text that lists problems
 MAX_BATCH_BYTES = 2**23  # in one benchdnn batch file
 MAX_MODEL_BYTES = 2**31  # in an ONNX model, weights stored beside it aside; protobuf's own limit
 MAX_INCLUDE_DEPTH = 32  # of batch files within batch files
-MAX_INCLUDES = 10_000  # in all, for one list
+MAX_INCLUDES = 2_000  # in all, for one list
 MAX_LIST_ENTRIES = 1_000_000  # words in a list with its includes; also its problems, options multiplied out

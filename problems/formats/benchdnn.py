@@ -27,6 +27,9 @@ _NO_EFFECT_ON_THE_PROBLEM = re.compile(
     "|(fix-times|max-ms|repeats)-per-prb|perf-template|cold-cache|ctx-(init|exe)|(memory|stream)-kind"
     "|num-streams|execution-mode|summary|start"
 )
+_ATTRIBUTES = re.compile(
+    "attr-(post-ops|scales|oscale|zero-points|fpmath|acc-mode|rounding-mode|dropout|precomputed-reductions)"
+)
 _DIRECTIONS = {
     "fwd_b": "forward",
     "fwd_d": "forward",
@@ -91,7 +94,7 @@ def _with_option(settings: Settings, word: str) -> Settings:
     value = unquoted(value)
     if re.fullmatch(r"-v[0-9]+", word) or (equals and _NO_EFFECT_ON_THE_PROBLEM.fullmatch(key)):
         return settings
-    if not equals or not (key in _VALUES or key == "match" or re.fullmatch(r"attr-[a-z-]{1,24}", key)):
+    if not equals or not (key in _VALUES or key == "match" or _ATTRIBUTES.fullmatch(key)):
         raise ProblemError(f"{word[:80]!r} is no option of benchdnn's conv, pool or ip; write --name=value")
     others = {name: values for name, values in settings.items() if name != key}
     if not value:

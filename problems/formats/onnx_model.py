@@ -2,6 +2,7 @@
 
 import re
 from collections import ChainMap
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -174,11 +175,12 @@ class _Layer:
         get, x_shape, w_shape = self.attributes.get, self._tensor(0)[0], self._tensor(1)[0]
         if get("alpha", 1) != 1 or (self._has(2) and get("beta", 1) != 1):
             raise Unsupported("Gemm with alpha or beta other than 1")
-        problem = Linear.forward(
-            x_shape[:: -1 if get("transA") else 1], w_shape[:: 1 if get("transB") else -1]
-        )
+        if get("transA"):
+            x_shape = (*x_shape[:-2], *x_shape[:-3:-1])
+        rows = (prod(x_shape[:-1]), *x_shape[-1:])  # from opset 29, the input may have any rank
+        problem = Linear.forward(rows, w_shape if get("transB") else w_shape[::-1])
         if not self._has(2) or self._tensor(2)[0] in ((problem.out_channels,), (1, problem.out_channels)):
             return self._workload(problem, "linear", bias=self._has(2))
-        if self._tensor(2)[0] != problem.y_shape:
+        if self._tensor(2)[0] != (*x_shape[:-1], problem.out_channels):
             raise Unsupported("Gemm that adds one value, or one for each row")
         return self._workload(problem, "linear", bias=False, add="full")

@@ -40,11 +40,16 @@ def read(text: Text, found: Collector) -> bool:
             if record.startswith(("info,template:", "info,prim_template:")):
                 named = record.partition(":")[2].removeprefix("timestamp,").split(",")
                 columns = named if set(named) >= set(_COLUMNS_BEFORE_1_0) else _COLUMNS
-            elif record.startswith("exec,") and (untimed := record.rpartition(",")[0]) not in seen:
+            elif record.startswith("exec,") and (untimed := _untimed(record)) not in seen:
                 seen.add(untimed)
                 with located(text.place(number)), found.skipping(untimed):
                     found.add(_workloads(record.split(","), columns))
     return is_log
+
+
+def _untimed(record: str) -> str:
+    head, _, time = record.rpartition(",")
+    return head if time[:1].isdigit() else record
 
 
 def _workloads(values: list[str], columns: list[str]) -> list[Workload]:

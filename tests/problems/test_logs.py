@@ -1,0 +1,192 @@
+import contextlib
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernelgate.problems import Conv, Linear, Pool, ProblemError, Workload
+from kernelgate.problems.formats import read_workloads
+
+SHAPE = "mb1_ic3oc8_ih9oh5kh3sh2dh0ph1_iw7ow7kw1sw1dw0pw0"
+CONV = Conv.forward((1, 3, 9, 7), (8, 3, 3, 1), stride=(2, 1), padding=(1, 0))
+NEW = "src:f32:a:blocked:acdb::f0 wei:f32:a:blocked:Ab8a::f0 bia:f32:a:blocked:a::f0 dst:f32:a:blocked:ab::f0"
+OLD = "src_f32::blocked:acdb:f0 wei_f32::blocked:Acdb8a:f0 bia_f32::blocked:a:f0 dst_f32::blocked:acdb:f0"
+
+
+def line(
+    start="onednn_verbose,v1,primitive,exec",
+    kind="convolution",
+    direction="forward_training",
+    tensors=NEW,
+    attributes="",
+    algorithm="alg:convolution_direct",
+    shape=SHAPE,
+):
+    return f"{start},cpu,{kind},jit:avx2,{direction},{tensors},{attributes},{algorithm},{shape},0.52\n"
+
+
+def only(text):
+    found = read_workloads(text)
+    assert found.skipped == {}
+    (workload,) = found.workloads
+    return workload
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        line(),
+        line("onednn_verbose,v1,1693533460193.346924,primitive,exec"),
+        line("onednn_verbose,v0,primitive,exec", tensors=OLD.replace("::blocked", ":a:blocked")),
+        line("onednn_verbose,exec", tensors=OLD, attributes="attr-scratchpad:user "),
+        line("dnnl_verbose,exec", tensors=OLD, attributes="scratchpad_mode:user;"),
+        "epoch 1\n[rank0] " + line() + line().replace("0.52", "0.61") + line(kind="reorder", shape="1x3x9x7"),
+        line().strip() + line() + line("onednn_verbose,v1,primitive,create:cache_miss", shape="ic1oc1iw1kw1"),
+        "onednn_verbose,v1,primitive,info,template:operation,engine,primitive,implementation,prop_kind,"
+        "memory_descriptors,attributes,auxiliary,added,problem_desc,exec_time\n" + line(shape=f"x,{SHAPE}"),
+    ],
+)
+def test_every_generation_of_the_verbose_log(text):
+    assert only(text) == Workload(CONV, "conv", "f32", "channels_last", (("bias", True),))
+
+
+def test_a_broken_line_does_not_hide_its_whole_twin():
+    found = read_workloads(line().replace("0.52", "epoch 1") + line())
+    assert (len(found.workloads), sum(found.skipped.values())) == (1, 1)
+
+
+def test_the_log_before_1_0_has_no_types():
+    tensors = "fsrc:nchw fwei:Ohwi8o fbia:undef fdst:nChw8c"
+    text = f"mkldnn_verbose,exec,convolution,jit,backward_weights,{tensors},alg:convolution_direct,{SHAPE},1"
+    assert only(text) == Workload(CONV, "conv_backward_weights", None, "channels_first")
+
+
+def test_verbose_pooling_and_inner_product():
+    pool = {"kind": "pooling", "direction": "backward_data", "shape": "mb1ic3_iw8ow4kw2sw2dw0pw0"}
+    tensors = "src:bf16::blocked:abc::f0 dst:bf16::blocked:abc::f0 ws:undef::undef:::"
+    assert only(line(tensors=tensors, algorithm="alg:pooling_avg_exclude_padding", **pool)) == Workload(
+        Pool.forward((1, 3, 8), 2),
+        "avg_pool_backward",
+        "bf16",
+        "channels_first",
+        (("count_include_pad", False),),
+    )
+    tensors = OLD.replace("bia_f32::blocked:a", "bia_undef::undef:")
+    assert only(
+        line(kind="inner_product", tensors=tensors, algorithm="", shape="mb4ic8ih2iw3oc5")
+    ) == Workload(Linear(4, 48, 5), "linear", "f32", None, (("bias", False),))
+
+
+@pytest.mark.parametrize("attributes", ["attr-post-ops:sum+eltwise_relu ", "post_ops:'sum;eltwise_relu;';"])
+def test_verbose_post_ops(attributes):
+    assert dict(only(line(attributes=attributes)).options) == {
+        "bias": True,
+        "add": "full",
+        "activation": "relu",
+    }
+
+
+def test_verbose_int8():
+    attributes = "attr-scales:src0:0:f32+wei:1:f32 attr-zero-points:src0:0:s32"
+    workload = only(line(tensors=NEW.replace("f32", "u8").replace("wei:u8", "wei:s8"), attributes=attributes))
+    assert (workload.op, workload.dtype) == ("conv_int8", "u8")
+    assert dict(workload.options) == {
+        "bias": True,
+        "scale": "per_channel",
+        "out_dtype": "u8",
+        "x_zero_point": 1,
+    }
+
+
+COMMAND = "MIOpenDriver conv -n 1 -c 3 -H 9 -W 7 -k 8 -y 3 -x 1 -p 1 -q 0 -u 2 -v 1 -l 1 -j 1 -m conv -F 1"
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (line(kind="deconvolution"), "deconvolution"),
+        (line(attributes="attr-fpmath:tf32"), "attr-fpmath on float data"),
+        (line(attributes="attr-post-ops:eltwise_swish:1"), "post-op swish"),
+        (line().rpartition(",")[0], "log line cut short, or broken by other output"),
+        (COMMAND + " -m trans", "transposed convolution"),
+        (COMMAND + " -r 1", "padding with a value other than zero"),
+        (COMMAND.replace("conv -n", "convfp8 -n"), "MIOpenDriver convfp8"),
+        ("MIOpenDriver bnorm -n 4", "MIOpenDriver bnorm"),
+    ],
+)
+def test_a_repeated_line_that_cannot_be_checked_is_one_named_skip(text, reason):
+    found = read_workloads(f"{text}\n{text}")
+    assert (found.workloads, found.skipped) == ([], {reason: 1})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        COMMAND,
+        f"loss 0.3\nMIOpen(HIP): Command [LogCmdConvolution] ./bin/{COMMAND} -t 1\r\nMIOpenDriver is slow",
+        "$ MIOPEN_FIND_MODE=1 /opt/rocm/bin/" + COMMAND.replace(" -y", " \\\n  -y") + " 2>&1 | tee log",
+        f"Run `{COMMAND}` to see it.\n# MIOpenDriver conv -n 99",
+        COMMAND.replace("Driver conv", "Driver.exe conv -n 5").replace("-k", "--out_channels"),
+    ],
+)
+def test_miopen_commands_as_pasted(text):
+    assert only(text) == Workload(CONV, "conv", "f32", "channels_first", (("bias", False),))
+
+
+def test_miopen_defaults_and_direction_mask():
+    found = read_workloads("MIOpenDriver convbfp16 -I NHWC").workloads
+    assert [entry.op for entry in found] == ["conv", "conv_backward_data", "conv_backward_weights"]
+    assert {(entry.problem, entry.dtype, entry.layout) for entry in found} == {
+        (Conv.forward((100, 3, 32, 32), (32, 3, 3, 3)), "bf16", "channels_last")
+    }
+    ops = [entry.op for entry in read_workloads("MIOpenDriver conv -F 4 -b 1").workloads]
+    assert ops == ["conv_backward_weights", "conv_backward_bias"]
+
+
+def test_miopen_depth_flags_and_same_padding():
+    problem = only(r"MIOpenDriver convint8 -_ 3 -\! 9 '-@' 4 -# 2 -y 5 -z same").problem
+    assert problem == Conv.forward((100, 3, 9, 32, 32), (32, 3, 4, 5, 3), (2, 1, 1), (1, 2, 1))
+
+
+@pytest.mark.parametrize(
+    ("tensor", "layout"),
+    [("--input 2x4x8x9,288x1x36x4", "channels_last"), ("-n 2 -c 4 -H 8 -W 9", "channels_first")],
+)
+def test_miopen_pooling_swaps_the_stride_flags(tensor, layout):
+    assert only(f"MIOpenDriver poolfp16 {tensor} -y 2 -v 2 -u 3 -q 1 -m avg_in -F 1") == Workload(
+        Pool.forward((2, 4, 8, 9), (2, 3), (2, 3), (0, 1)),
+        "avg_pool",
+        "f16",
+        layout,
+        (("count_include_pad", True),),
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("hello\n" + line(shape="mb1_ic3oc8_ih9"), "line 2: descriptor .* kh is missing"),
+        (line(kind="reorder"), "a log with no convolution"),
+        ("\nMIOpenDriver conv \\\n -n many", "line 2: --batchsize is 'many'"),
+        ("MIOpenDriver conv -n -c 3", "-n has no value"),
+        ("MIOpenDriver conv --batchsize=3", "'--batchsize=3' is no flag"),
+        ("MIOpenDriver conv -F 8", "--forw is '8'"),
+    ],
+)
+def test_an_error_names_the_line_and_the_cause(text, message):
+    with pytest.raises(ProblemError, match=message):
+        read_workloads(text)
+
+
+@settings(max_examples=1000, deadline=None, derandomize=True)
+@given(
+    st.sampled_from([line(attributes="attr-post-ops:sum"), COMMAND, "MIOpenDriver pool -W 2x4x8x9,9x9x9x1"]),
+    st.integers(0, 300),
+    st.integers(0, 12),
+    st.text(",:_- x019\n\\", max_size=3) | st.text(max_size=3),
+)
+def test_a_damaged_log_gives_problems_or_a_clear_error(text, start, length, replacement):
+    start %= len(text)
+    with contextlib.suppress(ProblemError):
+        found = read_workloads(text[:start] + replacement + text[start + length :])
+        assert found.workloads or found.skipped
