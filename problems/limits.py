@@ -10,3 +10,4 @@ MAX_MODEL_BYTES = 2**31  # in an ONNX model, weights stored beside it aside; pro
 MAX_INCLUDE_DEPTH = 32  # of batch files within batch files
 MAX_INCLUDES = 2_000  # in all, for one list
 MAX_LIST_ENTRIES = 1_000_000  # words in a list with its includes; also its problems, options multiplied out
+MAX_CHECKED_ELEMENTS = 2**31  # in all the tensors of one case that the gate builds

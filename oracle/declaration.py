@@ -1,0 +1,34 @@
+"""How a kernel tells the gate what it takes."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ATTRIBUTE = "__kernelgate_supports__"
+
+
+def supports(**declaration: Any) -> Callable[[Function], Function]:
+    """Narrows the search, says how arrays are handed over, or states a looser contract.
+
+    rank, kernel_size, stride, dilation: an int, or a list of those allowed.
+    groups: the same, or "depthwise".
+    dtypes: some of "f32", "bf16", "f16"; for conv_int8, "u8" and "s8".
+    activations: some of None, "relu", "sigmoid".
+    padding: "any", "nonnegative", "symmetric" or "none".
+    multiple_of: a mapping from "batch", "channels", "in_channels" or "out_channels" to an int.
+    empty: False if no axis may have size 0.
+    layout: "any", "channels_first" (or "contiguous"), "channels_last", or a list of these.
+    align: the bytes to which each array's address is aligned.
+    arrays, device: "numpy" or "torch"; for torch, the device that holds the tensors.
+    timeout: the seconds after which a call is a hang.
+    contract: a name, a list of names, or a mapping from dtype to either.
+
+    The function itself is returned; the gate checks the keywords when it loads the backend.
+    """
+
+    def declare(function: Function) -> Function:
+        setattr(function, ATTRIBUTE, {**getattr(function, ATTRIBUTE, {}), **declaration})
+        return function
+
+    return declare
