@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from .assertions import assert_correct as assert_correct
     from .assertions import check_function as check_function
     from .assertions import make_call as make_call
+    from .assertions import Trial as Trial
+    from .assertions import make_trials as make_trials
+    from .assertions import trial_for as trial_for
     from .backends import load_backend as load_backend
     from .cases.case import Case as Case
     from .declaration import supports as supports
@@ -30,6 +33,9 @@ _HOMES = {
     "check_function": "assertions",
     "load_backend": "backends",
     "make_call": "assertions",
+    "make_trials": "assertions",
+    "trial_for": "assertions",
+    "Trial": "assertions",
     "supports": "declaration",
 }
 __all__ = list(_HOMES)

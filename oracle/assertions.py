@@ -1,7 +1,8 @@
 """Checks that run in the caller's own process."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,39 @@ from .tolerance.judge import Judge
 _ARRAY_OPTIONS = ("bias", "multiply", "add", "indices")
 
 
+class Trial:
+    """One call, and a judge of any number of its results. The reference runs once."""
+
+    def __init__(self, call: Call, arrays: tuple[Array, ...], options: dict[str, Any], contract: Any) -> None:
+        self.call, self.arrays, self.options = call, arrays, options
+        self._judge, self._contract = Judge(call), contract_for(contract, call.dtype)
+
+    def judge(self, result: Any) -> str | None:
+        """Why this result of `function(*arrays, **options)` is wrong; None if it is right."""
+        return self._judge(to_numpy(result), self._contract).message
+
+    def excuse(self, result: Any) -> str | None:
+        """The narrowest further allowance under which the result is right, if there is one."""
+        return next(self._judge.excuses(to_numpy(result), self._contract), None)
+
+
+def trial_for(op: str, arrays: Sequence[Any], options: dict[str, Any], contract: Any = "strict") -> Trial:
+    """For the caller's own data, under the bound that holds for any data."""
+    operands = tuple(map(to_numpy, arrays))
+    call = _call_from(primitive(op), operands, {name: to_numpy(value) for name, value in options.items()})
+    return Trial(call, operands, options, contract)
+
+
+def make_trials(workload: Workload, *, contract: Any = "strict", seed: int = 0) -> list[Trial]:
+    """On random data, then on exact data."""
+    random, trials = _case(workload, seed), []
+    for case in (random, exact_twin(random)):
+        call = build_call(case)
+        copy = replace(call, arrays={name: array.copy() for name, array in call.arrays.items()})
+        trials.append(Trial(call, *arguments(case, copy), contract))
+    return trials
+
+
 def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict", **options: Any) -> None:
     """Raises AssertionError unless `result` is a right value of `op(*arrays, **options)`.
 
@@ -30,17 +64,11 @@ def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict",
     data: it never fails a right result, and it is looser than those that `verify` uses.
     """
     __tracebackhide__ = True
-    call = _call_from(primitive(op), tuple(map(to_numpy, arrays)), {k: to_numpy(v) for k, v in options.items()})
-    judge, result, stated = Judge(call), to_numpy(result), contract_for(contract, call.dtype)
-    verdict = judge(result, stated)
-    if verdict.passed:
-        return
-    message = f"{op}: {verdict.message}"
-    for name, allowance in ALLOWANCES.items():
-        if allowance.applies(call) and judge(result, stated | contract_for(name, call.dtype)).passed:
-            message += f"\nA kernel that {allowance.says} could give this result: contract={name!r} accepts it."
-            break
-    raise AssertionError(message)
+    trial = trial_for(op, arrays, options, contract)
+    if message := trial.judge(result):
+        if name := trial.excuse(result):
+            message += f'\nA kernel that {ALLOWANCES[name].says} could give this: contract="{name}" accepts it.'
+        raise AssertionError(f"{op}: {message}")
 
 
 def make_call(workload: Workload, seed: int = 0) -> tuple[tuple[Array, ...], dict[str, Any]]:
@@ -52,15 +80,11 @@ def make_call(workload: Workload, seed: int = 0) -> tuple[tuple[Array, ...], dic
 def check_function(
     function: Callable[..., Any], workload: Workload, *, contract: Any = "strict", seed: int = 0
 ) -> str | None:
-    """Why `function(*arrays, **options)` is wrong on exact or random data; None if it is right."""
-    random = _case(workload, seed)
-    for case in (exact_twin(random), random):
-        call = build_call(case)
-        arrays, options = arguments(case, call)
-        result = as_result(function, to_numpy(function(*arrays, **options)), call.result_dtype)
-        verdict = Judge(build_call(case))(result, contract_for(contract, case.dtype))
-        if not verdict.passed:
-            return f"{verdict.message} (case {case})"
+    """Why `function(*arrays, **options)` is wrong on random or exact data; None if it is right."""
+    for trial in make_trials(workload, contract=contract, seed=seed):
+        result = function(*trial.arrays, **trial.options)
+        if message := trial.judge(as_result(function, result, trial.call.result_dtype)):
+            return message
     return None
 
 

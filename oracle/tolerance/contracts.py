@@ -79,13 +79,17 @@ ALLOWANCES = {
 }  # fmt: skip
 
 # Narrow accumulators round at every step, and TF32 exists only on tensor cores.
-_IMPLIED = {
+_IMPLIED: dict[str, Iterable[str]] = {
     "strict": STRICT,
     "fast": FAST,
     "tf32": {"tf32", "tensor_core"},
     "f16_accumulate": {"f16_accumulate", "round_twice"},
     "bf16_accumulate": {"bf16_accumulate", "round_twice"},
 }
+
+
+def widened(contract: Contract, name: str) -> Contract:
+    return contract.union(_IMPLIED.get(name, {name}))
 
 
 def contract_for(stated: object, dtype: str) -> Contract:
@@ -95,9 +99,9 @@ def contract_for(stated: object, dtype: str) -> Contract:
             raise GateError(f"the contract has the key {unknown.pop()!r}; key it by f32, bf16, f16 or int8")
         stated = stated.get(dtype, stated.get("int8", ()) if dtype in ("u8", "s8") else ())
     names = stated.split("+") if isinstance(stated, str) else stated
-    contract: set[str] = set()
+    contract = STRICT
     for name in names if isinstance(names, Iterable) else [names]:
         if not isinstance(name, str) or name not in ALLOWANCES.keys() | _IMPLIED.keys():
             raise GateError(f"{name!r} is not a contract; use strict, fast, {', '.join(ALLOWANCES)}")
-        contract |= _IMPLIED.get(name, {name})
-    return frozenset(contract)
+        contract = widened(contract, name)
+    return contract

@@ -10,7 +10,7 @@ import numpy as np
 from ...problems import DTYPES, Array, Pool, Shape, dtype_name
 from ..cases.call import Call
 from .admissible import Admissible, admissible
-from .contracts import FAST, STRICT, Contract
+from .contracts import ALLOWANCES, FAST, STRICT, Contract, widened
 from .requantization import IntegerSums, requantized
 from .rounding import nearest
 from .selection import Winners
@@ -67,6 +67,12 @@ class Judge:
             count = f"{wrong[which].sum():,} of {wrong[which].size:,} values wrong"
             return Verdict(f"{count}: {examples[which]}", wrong[which])
         return Verdict(bias, np.ones_like(wrong[0])) if bias else Verdict(budget_used=used)
+
+    def excuses(self, result: Any, contract: Contract) -> Iterator[str]:
+        """The allowances that would each make this result right, the narrowest first."""
+        for name, allowance in ALLOWANCES.items():
+            if name not in contract and allowance.applies(self.call) and self(result, widened(contract, name)).passed:
+                yield name
 
     def _expected_outputs(self) -> list[tuple[str, Shape, np.dtype[Any]]]:
         call = self.call
