@@ -15,10 +15,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .assertions import Trial as Trial
     from .assertions import assert_correct as assert_correct
     from .assertions import check_function as check_function
     from .assertions import make_call as make_call
-    from .assertions import Trial as Trial
     from .assertions import make_trials as make_trials
     from .assertions import trial_for as trial_for
     from .backends import load_backend as load_backend

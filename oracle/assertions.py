@@ -67,7 +67,9 @@ def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict",
     trial = trial_for(op, arrays, options, contract)
     if message := trial.judge(result):
         if name := trial.excuse(result):
-            message += f'\nA kernel that {ALLOWANCES[name].says} could give this: contract="{name}" accepts it.'
+            message += (
+                f'\nA kernel that {ALLOWANCES[name].says} could give this: contract="{name}" accepts it.'
+            )
         raise AssertionError(f"{op}: {message}")
 
 
@@ -111,20 +113,28 @@ def _case(workload: Workload, seed: int) -> Case:
 
 
 def _call_from(op: Primitive, arrays: tuple[Any, ...], options: dict[str, Any]) -> Call:
-    extras = {name: options.pop(name) for name in ("threads", "out", "accuracy", "out_dtype") if name in options}
+    extras = {
+        name: options.pop(name) for name in ("threads", "out", "accuracy", "out_dtype") if name in options
+    }
     try:
         given = dict(inspect.signature(op.definition).bind(*arrays, **options).arguments)
     except TypeError as error:
         names = ", ".join(sorted(Capability.complete(op.name).named))
         raise GateError(f"{op.name} takes {' and '.join(op.operands)}, then {names}: {error}") from None
     given = {name: value for name, value in (given | extras).items() if value is not None}
-    operands = {name: np.asarray(given.pop(name)) for name in (*op.operands, *_ARRAY_OPTIONS) if name in given}
+    operands = {
+        name: np.asarray(given.pop(name)) for name in (*op.operands, *_ARRAY_OPTIONS) if name in given
+    }
     resolve_dtype(op.operands[0], operands[op.operands[0]].dtype, op.dtypes)
     geometry = {name: given.pop(name) for name in op.geometry if name in given}
     problem = op.problem_of(*(operands[name].shape for name in op.operands), **geometry)
     for name in ("bias", "multiply", "add"):
         if name in operands:
-            operands[name] = spread_over_output(name, operands[name], problem.y_shape) if name != "bias" else operands[name]
+            operands[name] = (
+                spread_over_output(name, operands[name], problem.y_shape)
+                if name != "bias"
+                else operands[name]
+            )
     if "out_dtype" in given:
         given["out_dtype"] = DTYPES[dtype_name(resolve_dtype("out_dtype", given["out_dtype"], DTYPES))]
     elif "out" in given and op.model != "integer":

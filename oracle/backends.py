@@ -33,7 +33,9 @@ def load_backend(name_or_path: str | os.PathLike[str]) -> Any:
         if source in NAMED:
             module = importlib.import_module(f"{_ROOT}.{NAMED[source]}")
         else:
-            module = _import_file(Path(source).resolve()) if source.endswith(".py") else _import_module(source)
+            module = (
+                _import_file(Path(source).resolve()) if source.endswith(".py") else _import_module(source)
+            )
         return reduce(getattr, attribute.split("."), module) if attribute else module
     except GateError:
         raise
@@ -51,7 +53,9 @@ def _import_module(name: str) -> Any:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     if not all(map(str.isidentifier, name.split("."))) or importlib.util.find_spec(name) is None:
-        raise GateError(f"there is no backend {name!r}; give a .py file, a module, or one of {', '.join(NAMED)}")
+        raise GateError(
+            f"there is no backend {name!r}; give a .py file, a module, or one of {', '.join(NAMED)}"
+        )
     return importlib.import_module(name)
 
 

@@ -19,14 +19,20 @@ def to_numpy(value: Any) -> Any:
         return tensor.view(torch.int16).numpy().view(DTYPES["bf16"]) if is_bf16 else tensor.numpy()
     if torch is not None and isinstance(value, torch.dtype):
         return DTYPES["bf16"] if value == torch.bfloat16 else torch.empty(0, dtype=value).numpy().dtype
-    return np.asarray(value) if hasattr(value, "__array__") and not isinstance(value, type | np.generic) else value
+    return (
+        np.asarray(value)
+        if hasattr(value, "__array__") and not isinstance(value, type | np.generic)
+        else value
+    )
 
 
 def to_torch(array: Array, device: str) -> Any:
     import torch
 
     is_bf16 = array.dtype == DTYPES["bf16"]
-    tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bf16 else torch.from_numpy(array)
+    tensor = (
+        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bf16 else torch.from_numpy(array)
+    )
     if device == "cpu":
         return tensor
     # Moving the memory rather than the view keeps gaps and zero strides.

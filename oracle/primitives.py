@@ -49,7 +49,9 @@ class Primitive:
         return self.operands if self.model in ("products", "integer") else self.operands[:1]
 
     def geometry_of(self, problem: Problem) -> dict[str, Any]:
-        return {name: getattr(problem, "x_shape" if name == "input_shape" else name) for name in self.geometry}
+        return {
+            name: getattr(problem, "x_shape" if name == "input_shape" else name) for name in self.geometry
+        }
 
 
 def role(tensor: str) -> str:
@@ -105,46 +107,108 @@ TABLE = {
     entry.name: entry
     for entry in (
         Primitive(
-            "conv", "products", ("x", "w"), "y", _CONV, _filter_terms, Conv.forward,
-            options=("bias", "activation"), extras=("multiply", "add", "out_dtype", "accuracy"),
-            padded_total=_per_filter, share=1.5,
+            "conv",
+            "products",
+            ("x", "w"),
+            "y",
+            _CONV,
+            _filter_terms,
+            Conv.forward,
+            options=("bias", "activation"),
+            extras=("multiply", "add", "out_dtype", "accuracy"),
+            padded_total=_per_filter,
+            share=1.5,
         ),
         Primitive(
-            "conv_backward_data", "products", ("dy", "w"), "dx", ("input_shape", *_CONV),
-            lambda problem: problem.out_channels // problem.groups * _overlaps(problem), Conv.backward_data,
-            extras=("out_dtype", "accuracy"), padded_total=_per_input_channel,
+            "conv_backward_data",
+            "products",
+            ("dy", "w"),
+            "dx",
+            ("input_shape", *_CONV),
+            lambda problem: problem.out_channels // problem.groups * _overlaps(problem),
+            Conv.backward_data,
+            extras=("out_dtype", "accuracy"),
+            padded_total=_per_input_channel,
         ),
         Primitive(
-            "conv_backward_weights", "products", ("x", "dy"), "dw", ("kernel_size", *_CONV),
-            _pixel_terms, Conv.backward_weights,
-            extras=("out_dtype", "accuracy"), padded_total=_per_gradient_channel, share=1.5,
+            "conv_backward_weights",
+            "products",
+            ("x", "dy"),
+            "dw",
+            ("kernel_size", *_CONV),
+            _pixel_terms,
+            Conv.backward_weights,
+            extras=("out_dtype", "accuracy"),
+            padded_total=_per_gradient_channel,
+            share=1.5,
         ),
-        Primitive("conv_backward_bias", "sum", ("dy",), "db", (), _pixel_terms, Conv.backward_bias, share=0.4),
         Primitive(
-            "conv_int8", "integer", ("x", "w"), "y", _CONV, _filter_terms, Conv.forward,
-            options=("bias", "x_zero_point", "scale", "y_zero_point", "out_dtype", "activation"), extras=(),
+            "conv_backward_bias", "sum", ("dy",), "db", (), _pixel_terms, Conv.backward_bias, share=0.4
+        ),
+        Primitive(
+            "conv_int8",
+            "integer",
+            ("x", "w"),
+            "y",
+            _CONV,
+            _filter_terms,
+            Conv.forward,
+            options=("bias", "x_zero_point", "scale", "y_zero_point", "out_dtype", "activation"),
+            extras=(),
             dtypes=("u8", "s8"),
         ),
         Primitive(
-            "max_pool", "maximum", ("x",), "y", (*_POOL, "dilation"), lambda _: 1, _pool_of,
-            options=("return_indices",), extras=_POST_OPS,
+            "max_pool",
+            "maximum",
+            ("x",),
+            "y",
+            (*_POOL, "dilation"),
+            lambda _: 1,
+            _pool_of,
+            options=("return_indices",),
+            extras=_POST_OPS,
         ),
         Primitive(
-            "max_pool_backward", "routed", ("dy", "x"), "dx", (*_POOL, "dilation"), _overlaps,
-            lambda _, x, **geometry: _pool_of(x, **geometry), options=("indices",),
+            "max_pool_backward",
+            "routed",
+            ("dy", "x"),
+            "dx",
+            (*_POOL, "dilation"),
+            _overlaps,
+            lambda _, x, **geometry: _pool_of(x, **geometry),
+            options=("indices",),
         ),
         Primitive(
-            "avg_pool", "average", ("x",), "y", _POOL, lambda problem: problem.taps, _pool_of,
-            options=("count_include_pad",), extras=(*_POST_OPS, "out_dtype"),
+            "avg_pool",
+            "average",
+            ("x",),
+            "y",
+            _POOL,
+            lambda problem: problem.taps,
+            _pool_of,
+            options=("count_include_pad",),
+            extras=(*_POST_OPS, "out_dtype"),
         ),
         Primitive(
-            "avg_pool_backward", "shares", ("dy",), "dx", ("input_shape", *_POOL), _overlaps,
+            "avg_pool_backward",
+            "shares",
+            ("dy",),
+            "dx",
+            ("input_shape", *_POOL),
+            _overlaps,
             lambda _, input_shape, **geometry: _pool_of(input_shape, **geometry),
             options=("count_include_pad",),
         ),
         Primitive(
-            "linear", "products", ("x", "w"), "y", (), lambda problem: problem.in_channels, Linear.forward,
-            options=("bias", "activation", "return_mask"), extras=("multiply", "add", "out_dtype", "accuracy"),
+            "linear",
+            "products",
+            ("x", "w"),
+            "y",
+            (),
+            lambda problem: problem.in_channels,
+            Linear.forward,
+            options=("bias", "activation", "return_mask"),
+            extras=("multiply", "add", "out_dtype", "accuracy"),
         ),
     )
-}  # fmt: skip
+}

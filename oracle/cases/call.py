@@ -58,4 +58,7 @@ class Call:
                 name: array[images] if role(name) in ("x", "y") and array.ndim > 1 else array
                 for name, array in self.arrays.items()
             }
-            yield images, replace(self, problem=replace(self.problem, batch=images.stop - start), arrays=arrays)
+            yield (
+                images,
+                replace(self, problem=replace(self.problem, batch=images.stop - start), arrays=arrays),
+            )

@@ -105,7 +105,11 @@ def _check_keyword(keyword: str, value: Any) -> None:
             dtype_names(entry)
     elif keyword in _WORDS and any(entry not in _WORDS[keyword] for entry in entries):
         remedy = " or ".join(map(repr, _WORDS[keyword]))
-    elif keyword in _COUNTS and (keyword, value) != ("groups", "depthwise") and not all(map(_is_count, entries)):
+    elif (
+        keyword in _COUNTS
+        and (keyword, value) != ("groups", "depthwise")
+        and not all(map(_is_count, entries))
+    ):
         remedy = "a positive int or a list of them"
     elif keyword == "multiple_of" and not (
         isinstance(value, Mapping) and value.keys() <= set(_SIZES) and all(map(_is_count, value.values()))

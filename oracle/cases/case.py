@@ -17,7 +17,17 @@ FORMAT = "kg1"
 EXACT_DATA = ("exact", "small", "sparse", "positive", "negative", "wide", "subnormal", "huge")
 FLOAT_DATA = (*EXACT_DATA, "random", "range")
 INTEGER_DATA = ("exact", "small", "sparse", "7bit", "positive", "extreme", "random")
-SPECIALS = ("nan", "inf", "-inf", "mixed", "nan_bits", "nan_block", "-inf_block", "lowest_block", "zero_block")
+SPECIALS = (
+    "nan",
+    "inf",
+    "-inf",
+    "mixed",
+    "nan_bits",
+    "nan_block",
+    "-inf_block",
+    "lowest_block",
+    "zero_block",
+)
 TENSORS = ("x", "w", "dy", "bias", "multiply", "add", "indices", "scale", "out")
 _POST_OP = ("per_channel", "full")
 _CHOICES: dict[str, Any] = {

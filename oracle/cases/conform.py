@@ -28,13 +28,19 @@ def valid_axis(
 
 
 def conform(case: Case, capability: Capability) -> Case:
-    settings = {name: getattr(case, name) if name in capability.named else DEFAULTS[name] for name in _OPTIONS}
+    settings = {
+        name: getattr(case, name) if name in capability.named else DEFAULTS[name] for name in _OPTIONS
+    }
     dtype = case.dtype if case.dtype in capability.dtypes else capability.dtypes[0]
     settings["out"] |= "out" in capability.required
     if (activations := capability.allowed("activations")) and settings["activation"] not in activations:
         settings["activation"] = activations[0] if "activation" in capability.named else None
     settings["return_mask"] &= settings["activation"] == "relu"
-    settings |= _float_settings(case, dtype, settings) if dtype in FLOATS else _integer_settings(case, dtype, settings)
+    settings |= (
+        _float_settings(case, dtype, settings)
+        if dtype in FLOATS
+        else _integer_settings(case, dtype, settings)
+    )
     case = replace(case, dtype=dtype, problem=_conform_problem(case.problem, case.op, capability), **settings)
     tensors = case.tensors
     is_planted = dtype in FLOATS and case.special and case.special_in in tensors
@@ -73,7 +79,10 @@ def _integer_settings(case: Case, dtype: str, settings: dict[str, Any]) -> dict[
     if not settings["scale"]:
         return changes | {"activation": None, "out_dtype": None, "y_zero_point": 0}
     out_dtype = settings["out_dtype"] if settings["out_dtype"] in ("u8", "s8", "f32") else None
-    return changes | {"out_dtype": out_dtype, "y_zero_point": _within(settings["y_zero_point"], out_dtype or dtype)}
+    return changes | {
+        "out_dtype": out_dtype,
+        "y_zero_point": _within(settings["y_zero_point"], out_dtype or dtype),
+    }
 
 
 def _within(value: int, dtype: str) -> int:
@@ -100,7 +109,10 @@ def _nearest(value: int, allowed: tuple[int, ...]) -> int:
 
 
 def _conform_problem(problem: Problem, op: str, capability: Capability) -> Problem:
-    multiples, least = capability.declared.get("multiple_of", {}), int(not capability.declared.get("empty", True))
+    multiples, least = (
+        capability.declared.get("multiple_of", {}),
+        int(not capability.declared.get("empty", True)),
+    )
 
     def sized(value: int, *names: str, step: int = 1) -> int:
         step = reduce(lcm, (multiples.get(name, 1) for name in names), step)
@@ -119,7 +131,9 @@ def _conform_problem(problem: Problem, op: str, capability: Capability) -> Probl
         return problem if is_same else Pool(batch, channels, axes)
     inputs, outputs, groups = problem.in_channels, problem.out_channels, problem.groups
     if "dilation" not in Capability.complete(op).named:  # the bias gradient sees only the output
-        return Conv.backward_bias((batch, sized(outputs, "channels", "out_channels"), *(axis.size or 1 for axis in axes)))
+        return Conv.backward_bias(
+            (batch, sized(outputs, "channels", "out_channels"), *(axis.size or 1 for axis in axes))
+        )
     if "groups" not in capability.named:
         groups = 1
     elif capability.declared.get("groups") == "depthwise":
@@ -131,7 +145,13 @@ def _conform_problem(problem: Problem, op: str, capability: Capability) -> Probl
     inputs = sized(inputs, "channels", "in_channels", step=groups)
     outputs = sized(outputs, "channels", "out_channels", step=groups)
     fields = (batch, inputs, outputs, axes, groups)
-    is_same = fields == (problem.batch, problem.in_channels, problem.out_channels, problem.axes, problem.groups)
+    is_same = fields == (
+        problem.batch,
+        problem.in_channels,
+        problem.out_channels,
+        problem.axes,
+        problem.groups,
+    )
     return problem if is_same else Conv(*fields)
 
 

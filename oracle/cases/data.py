@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ... import reference
 from ...problems import DTYPES, Array, Shape
+from ..floats import finfo
 from ..primitives import shape_of
 from .call import Call
 from .case import DEFAULTS, EXACT_DATA, Case
@@ -46,7 +46,9 @@ def build_call(case: Case) -> Call:
         arrays["x"] = _competitors(case, stream)
     if case.special and case.special_in in arrays:
         plant(case.special, arrays[case.special_in], stream)
-    repeats = [(tensor, layout) for tensor, layout in case.layouts if layout in REPEATING and tensor in arrays]
+    repeats = [
+        (tensor, layout) for tensor, layout in case.layouts if layout in REPEATING and tensor in arrays
+    ]
     for tensor, layout in repeats:
         arrays[tensor] = repeat_as(layout, arrays[tensor])
     if case.indices:
@@ -59,7 +61,7 @@ def build_call(case: Case) -> Call:
 
 
 def _precision(dtype: np.dtype[Any]) -> int:
-    return int(ml_dtypes.finfo(dtype).nmant) + 1
+    return int(finfo(dtype).nmant) + 1
 
 
 def _typical_exponent(case: Case, stream: Stream) -> int:
@@ -104,7 +106,7 @@ def _exact_operands(case: Case, stream: Stream) -> tuple[dict[str, Array], float
         if name == "multiply":
             arrays[name] = scaled(stream.signed(shape, _MULTIPLIER_BITS), 0, own_dtype)
         else:
-            top = min(unit + sum_bits, ml_dtypes.finfo(own_dtype).maxexp - 1)
+            top = min(unit + sum_bits, finfo(own_dtype).maxexp - 1)
             width = min(top - unit, _precision(own_dtype))
             arrays[name] = scaled(stream.nonzero(shape, width), top - width, own_dtype)
     return arrays, 2.0**unit if room >= 0 else 0.0
@@ -127,7 +129,7 @@ def _factor_bits(case: Case, stream: Stream, room: int, growth: int) -> list[int
 
 
 def _factor_exponents(case: Case, stream: Stream, bits: list[int], sum_bits: int) -> list[int]:
-    limits, count = ml_dtypes.finfo(DTYPES[case.dtype]), len(bits)
+    limits, count = finfo(DTYPES[case.dtype]), len(bits)
     if case.data == "subnormal":
         tiny, lift = stream.below(count), stream.pick((0, 0, 4))
         return [limits.minexp - limits.nmant if index == tiny else lift for index in range(count)]

@@ -17,7 +17,9 @@ def repeat_as(layout: str, array: Array) -> Array:
     """Values that this layout can hold."""
     if layout not in REPEATING or not array.size:
         return array
-    return np.broadcast_to(array[(slice(1),) * (array.ndim if layout == "uniform" else 1)], array.shape).copy()
+    return np.broadcast_to(
+        array[(slice(1),) * (array.ndim if layout == "uniform" else 1)], array.shape
+    ).copy()
 
 
 def poisoned(size: int) -> Array:

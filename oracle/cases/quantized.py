@@ -15,7 +15,10 @@ _BITS = {"small": (2, 2), "sparse": (0, 0), "7bit": (7, 6)}
 
 def quantized_operands(case: Case, stream: Stream) -> dict[str, Array]:
     x_bits, w_bits = _BITS.get(case.data, (7, 7))
-    x, w = (_integers(case, stream, shape_of(name, case.problem), bits) for name, bits in (("x", x_bits), ("w", w_bits)))
+    x, w = (
+        _integers(case, stream, shape_of(name, case.problem), bits)
+        for name, bits in (("x", x_bits), ("w", w_bits))
+    )
     limits = np.iinfo(DTYPES[case.dtype])
     centre = (limits.min + 128) if x_bits == 7 else case.x_zero_point
     if case.data == "positive" and stream.below(2):

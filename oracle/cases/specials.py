@@ -1,9 +1,9 @@
 """Planting NaN, infinities, the lowest value and signed zeros in an operand."""
 
-import ml_dtypes
 import numpy as np
 
 from ...problems import Array
+from ..floats import finfo
 from .stream import Stream
 
 
@@ -15,7 +15,7 @@ def plant(special: str, array: Array, stream: Stream) -> None:
         if special == "zero_block":
             block[...] = np.where(stream.signed(block.shape, 0), -0.0, 0.0)
         else:
-            lowest = float(ml_dtypes.finfo(array.dtype).min)
+            lowest = float(finfo(array.dtype).min)
             block[...] = lowest if special == "lowest_block" else float(special.removesuffix("_block"))
     elif special == "nan_bits":
         # Rounding by adding to the bits carries the first into the sign, and turns the last into infinity.

@@ -3,15 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
-from ...problems import Conv, Linear, Workload, dtype_name, resolve_dtype
-from ...problems import DTYPES
+from ...problems import DTYPES, Conv, Linear, Workload, dtype_name, resolve_dtype
 from ..errors import GateError
 from ..primitives import TABLE, primitive
 from .capability import Capability
 from .case import DEFAULTS, Case, check_size
 from .conform import conform
 
-_SPELLINGS: dict[tuple[str, Any], Any] = {("bias", True): "same", ("bias", False): None, ("out_dtype", "s32"): None}
+_SPELLINGS: dict[tuple[str, Any], Any] = {
+    ("bias", True): "same",
+    ("bias", False): None,
+    ("out_dtype", "s32"): None,
+}
 
 
 def ops_of(workload: Workload) -> list[str]:
@@ -42,7 +45,9 @@ def case_of(workload: Workload, op: str, dtype: str, seed: int, layout: str = "f
     if case.out_dtype == dtype and primitive(op).model != "integer":
         case = replace(case, out_dtype=None)
     # This drops the options that belong to another pass over the same layer.
-    return conform(replace(case, layouts=tuple((name, layout) for name in case.tensors)), Capability.complete(op))
+    return conform(
+        replace(case, layouts=tuple((name, layout) for name in case.tensors)), Capability.complete(op)
+    )
 
 
 def exact_twin(case: Case) -> Case:

@@ -14,7 +14,11 @@ _PADE_ROUNDINGS = 16  # two Horner chains of positive terms, a division and the 
 
 def pade_sigmoid(z: Array) -> Array:
     x = np.clip(z / 2, -_PADE_CLAMP, _PADE_CLAMP)
-    tanh = x * np.polyval([36, 6930, 270270, 2027025], x * x) / np.polyval([1, 630, 51975, 945945, 2027025], x * x)
+    tanh = (
+        x
+        * np.polyval([36, 6930, 270270, 2027025], x * x)
+        / np.polyval([1, 630, 51975, 945945, 2027025], x * x)
+    )
     return np.asarray((tanh + 1) / 2)
 
 
@@ -25,7 +29,9 @@ def activated(low: Array, high: Array, activation: str | None, contract: Contrac
     most = least if high is low else reference.activate(high, activation)
     if activation == "relu":
         return least, most
-    below, above = (_SIGMOID_ULPS * np.spacing(end.astype(np.float32)).astype(np.float64) for end in (least, most))
+    below, above = (
+        _SIGMOID_ULPS * np.spacing(end.astype(np.float32)).astype(np.float64) for end in (least, most)
+    )
     if "pade_sigmoid" in contract:
         # The approximation's error grows with abs(z), so an interval's ends have the largest.
         error = np.maximum(np.abs(pade_sigmoid(low) - least), np.abs(pade_sigmoid(high) - most))

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from ...problems import DTYPES, Array, spread_over_output
+from ..floats import finfo
 from .activations import activated
 from .contracts import Contract, has_winograd_form
 from .rounding import LARGEST, SMALLEST_NORMAL, SMALLEST_SUBNORMAL, Interval, U, maybe_rounded, round_ends
@@ -33,7 +33,7 @@ class Admissible:
 
 def admissible(sums: Sums, contract: Contract) -> Admissible:
     call, activation = sums.call, sums.call.options.get("activation")
-    operands = {
+    operands: dict[str, Array] = {
         name: spread_over_output(name, call.arrays[name].astype(np.float64), call.result_shape)
         for name in ("bias", "multiply", "add")
         if name in call.arrays
@@ -54,7 +54,7 @@ def admissible(sums: Sums, contract: Contract) -> Admissible:
         free = free | _may_overflow(sums, radius, addends, operands)
     if call.primitive.model == "maximum":
         if "finite_lowest" in contract:
-            high = np.maximum(high, float(ml_dtypes.finfo(DTYPES[call.dtype]).min))
+            high = np.maximum(high, float(finfo(DTYPES[call.dtype]).min))
             free = free | (np.isneginf(low) & bool(operands))
         if "ignore_nan" in contract:
             free = free | np.isnan(low)
@@ -94,7 +94,9 @@ def _post_ops(
     for name, operand in operands.items():
         least = most = operand
         if twice or "flush_subnormals" in contract:
-            least, most = maybe_rounded(operand, operand, storage if twice else sums.call.arrays[name].dtype, contract)
+            least, most = maybe_rounded(
+                operand, operand, storage if twice else sums.call.arrays[name].dtype, contract
+            )
         if name == "multiply":
             undecided = np.isinf(operand) & (low <= 0) & (high >= 0) & (low < high)
             corners = [end * factor for end in (low, high) for factor in (least, most)]
@@ -103,7 +105,9 @@ def _post_ops(
         else:
             low, high = low + least, high + most
         if not exact:
-            size = size + np.maximum(magnitude(low), magnitude(high)) + (name != "multiply") * magnitude(operand)
+            size = (
+                size + np.maximum(magnitude(low), magnitude(high)) + (name != "multiply") * magnitude(operand)
+            )
         if twice:
             low, high = maybe_rounded(low, high, storage, contract)
     if not exact and operands.keys() - {"bias"}:
@@ -111,5 +115,7 @@ def _post_ops(
         slack = 2 * U * size + 2 * (SMALLEST_NORMAL if "flush_subnormals" in contract else SMALLEST_SUBNORMAL)
         low, high = low - slack, high + slack
     if twice:  # an extra rounding can overflow, and infinities of both signs then make NaN
-        undecided = undecided | ((np.isinf(low) | np.isinf(high)) & (low != high)) | (np.isnan(low) != np.isnan(high))
+        undecided = (
+            undecided | ((np.isinf(low) | np.isinf(high)) & (low != high)) | (np.isnan(low) != np.isnan(high))
+        )
     return low, high, undecided

@@ -54,16 +54,20 @@ def _activates(name: str) -> Callable[[Call], bool]:
 
 # In the order in which a failure is tried against them: the narrowest first.
 ALLOWANCES = {
-    "ignore_nan": Allowance("convention", "ignores NaN", lambda call: _selects(call) or _activates("relu")(call)),
-    "finite_lowest": Allowance("convention", "starts a maximum from the lowest finite value, not -inf", _selects),
+    "ignore_nan": Allowance(
+        "convention", "ignores NaN", lambda call: _selects(call) or _activates("relu")(call)
+    ),
+    "finite_lowest": Allowance(
+        "convention", "starts a maximum from the lowest finite value, not -inf", _selects
+    ),
     "any_tie": Allowance("convention", "picks another of equal maxima than the first", _selects),
-    "flush_subnormals": Allowance("convention", "flushes subnormals to zero", lambda call: not _is_integer(call)),
+    "flush_subnormals": Allowance(
+        "convention", "flushes subnormals to zero", lambda call: not _is_integer(call)
+    ),
     "ties_away": Allowance("precision", "rounds ties away from zero", _narrows),
     "truncate": Allowance("precision", "truncates its result", _narrows),
     "pade_sigmoid": Allowance("precision", "approximates the sigmoid", _activates("sigmoid")),
-    "round_twice": Allowance(
-        "precision", "rounds twice", lambda call: call.dtype in ("bf16", "f16")
-    ),
+    "round_twice": Allowance("precision", "rounds twice", lambda call: call.dtype in ("bf16", "f16")),
     "float_accumulate": Allowance("precision", "sums integers in float32", _is_integer),
     "saturate_pairs": Allowance("precision", "saturates 16-bit pairs", _is_integer),
     "tensor_core": Allowance("precision", "truncates as it accumulates", _adds),
@@ -76,7 +80,7 @@ ALLOWANCES = {
         "precision", "accumulates in f16", lambda call: _adds(call) and call.dtype != "bf16"
     ),
     "bf16_accumulate": Allowance("precision", "accumulates in bf16", _adds),
-}  # fmt: skip
+}
 
 # Narrow accumulators round at every step, and TF32 exists only on tensor cores.
 _IMPLIED: dict[str, Iterable[str]] = {

@@ -42,7 +42,10 @@ class Judge:
     def __call__(self, result: Any, contract: Contract = STRICT) -> Verdict:
         if self.call.options.get("accuracy") == "fast":
             contract |= FAST
-        outputs, expected = result if isinstance(result, tuple | list) else (result,), self._expected_outputs()
+        outputs, expected = (
+            result if isinstance(result, tuple | list) else (result,),
+            self._expected_outputs(),
+        )
         if complaint := _check_form(outputs, expected):
             return Verdict(complaint)
         wrong = [np.zeros(self.call.result_shape, bool) for _ in outputs]
@@ -71,7 +74,11 @@ class Judge:
     def excuses(self, result: Any, contract: Contract) -> Iterator[str]:
         """The allowances that would each make this result right, the narrowest first."""
         for name, allowance in ALLOWANCES.items():
-            if name not in contract and allowance.applies(self.call) and self(result, widened(contract, name)).passed:
+            if (
+                name not in contract
+                and allowance.applies(self.call)
+                and self(result, widened(contract, name)).passed
+            ):
                 yield name
 
     def _expected_outputs(self) -> list[tuple[str, Shape, np.dtype[Any]]]:
@@ -104,7 +111,10 @@ class _Part:
     def admissible(self, contract: Contract) -> Admissible:
         if self._last is None or self._last[0] != contract:
             sums = self._sums
-            self._last = contract, (admissible(sums, contract) if isinstance(sums, Sums) else requantized(sums, contract))
+            self._last = (
+                contract,
+                (admissible(sums, contract) if isinstance(sums, Sums) else requantized(sums, contract)),
+            )
         return self._last[1]
 
     def admits_second(self, got: Array, contract: Contract) -> tuple[Array, Admissible]:
@@ -123,8 +133,12 @@ class _Part:
     def relative_errors(self, got: Array, allowed: Admissible) -> Array | None:
         """Each sum's signed error over its radius, where the result shows the sum itself."""
         call, radius = self._call, allowed.radius
-        is_bare = call.arrays.keys() <= {*call.primitive.operands, "indices"} and "activation" not in call.options
-        if not (call.nature == "random" and call.finite and is_bare and got.size) or isinstance(radius, float):
+        is_bare = (
+            call.arrays.keys() <= {*call.primitive.operands, "indices"} and "activation" not in call.options
+        )
+        if not (call.nature == "random" and call.finite and is_bare and got.size) or isinstance(
+            radius, float
+        ):
             return None
         true = self._sums.value
         rounded = nearest(true, call.result_dtype)
@@ -132,10 +146,12 @@ class _Part:
             errors = got - rounded
         else:  # the least error that rounds to this value
             errors = np.where(got == rounded, 0, (got.astype(np.float64) + rounded) / 2 - true)
-        return np.divide(errors, radius, out=np.zeros(got.shape, np.float32), where=radius > 0, casting="unsafe")
+        return np.divide(
+            errors, radius, out=np.zeros(got.shape, np.float32), where=radius > 0, casting="unsafe"
+        )
 
     def bias(self, errors: Array) -> str | None:
-        """Efron's bound: a sum of symmetric errors passes t times their norm with a chance of exp(-t² / 2)."""
+        """Efron's bound: symmetric errors sum to t times their norm with a chance of exp(-t² / 2)."""
         if errors.size < _LEAST_OUTPUTS_FOR_BIAS or self._call.primitive.model not in ("products", "sum"):
             return None
         errors = errors.ravel()
@@ -149,7 +165,9 @@ class _Part:
         ):
             if abs(total) > limit:
                 share = abs(total) / errors.size
-                return f"the errors lean {directions[int(total > 0)]}: their mean is {share:.2f} of the radius"
+                return (
+                    f"the errors lean {directions[int(total > 0)]}: their mean is {share:.2f} of the radius"
+                )
         return None
 
 
@@ -170,5 +188,9 @@ def _example(name: str, got: Array, admitted: Array, bounds: Admissible, images:
     index = np.unravel_index(np.argmin(admitted), admitted.shape)
     value, low, high = (f"{float(array[index]):.10g}" for array in (got, bounds.low, bounds.high))
     position = ", ".join(map(str, (index[0] + (images.start or 0), *index[1:])))
-    allowed = f"the only admissible value is {low}" if low == high else f"the admissible interval is [{low}, {high}]"
+    allowed = (
+        f"the only admissible value is {low}"
+        if low == high
+        else f"the admissible interval is [{low}, {high}]"
+    )
     return f"{name}[{position}] is {value}, but {allowed}"

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ...problems import DTYPES, Array
+from ..floats import finfo
 from .contracts import Contract
 
 U = 2.0**-24  # the most that one float32 rounding changes a value, relative to it
@@ -17,7 +17,7 @@ Interval = tuple[Array, Array]
 
 
 def smallest_normal(dtype: np.dtype[Any]) -> float:
-    return float(ml_dtypes.finfo(dtype).smallest_normal)
+    return float(finfo(dtype).smallest_normal)
 
 
 def nearest(values: Array, dtype: np.dtype[Any]) -> Array:

@@ -2,13 +2,13 @@
 
 from math import prod
 
-import ml_dtypes
 import numpy as np
 
 from ... import reference
 from ...problems import DTYPES, Array, Pool
 from ...reference.windows import taps
 from ..cases.call import Call
+from ..floats import finfo
 from .contracts import Contract
 from .rounding import smallest_normal
 from .sums import Radius
@@ -24,6 +24,8 @@ class Winners:
         self._problem, self._contract, self._dtype = call.problem, contract, DTYPES[call.dtype]
         self._x = call.arrays["x"].astype(np.float64)
         geometry = call.primitive.geometry_of(call.problem)
+        self._maxima: Array
+        self.first: Array
         self._maxima, self.first = reference.max_pool(self._x, **geometry, return_indices=True)
 
     def admits(self, indices: Array) -> Array:
@@ -31,7 +33,9 @@ class Winners:
         if admitted.all():
             return admitted
         for tap, outputs, inputs in taps(self._problem):
-            admitted[outputs] |= (indices[outputs] == tap) & self._may_win(self._x[inputs], self._maxima[outputs])
+            admitted[outputs] |= (indices[outputs] == tap) & self._may_win(
+                self._x[inputs], self._maxima[outputs]
+            )
         return admitted | (self._unfound(self._maxima) & (indices < prod(self._problem.kernel_size)))
 
     def doubtful_gradient(self, dy: Array) -> Radius:
@@ -42,7 +46,9 @@ class Winners:
         size = np.nan_to_num(np.abs(dy, dtype=np.float64), nan=np.inf, posinf=np.inf)
         doubtful, radius = np.where(candidates > 1, size, 0), np.zeros(self._x.shape)
         for _, outputs, inputs in taps(self._problem):
-            radius[inputs] += np.where(self._may_win(self._x[inputs], self._maxima[outputs]), doubtful[outputs], 0)
+            radius[inputs] += np.where(
+                self._may_win(self._x[inputs], self._maxima[outputs]), doubtful[outputs], 0
+            )
         return radius
 
     def _may_win(self, x: Array, maxima: Array) -> Array:
@@ -57,7 +63,7 @@ class Winners:
         """Windows in which a kernel under this contract may find no winner at all."""
         unfound = np.isnan(maxima) & ("ignore_nan" in self._contract)
         if "finite_lowest" in self._contract:
-            unfound |= maxima <= float(ml_dtypes.finfo(self._dtype).min)
+            unfound |= maxima <= float(finfo(self._dtype).min)
         return np.asarray(unfound)
 
 

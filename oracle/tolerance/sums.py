@@ -8,11 +8,11 @@ from collections.abc import Callable
 from functools import cached_property
 from math import log, prod, sqrt
 
-import ml_dtypes
 import numpy as np
 
 from ...problems import DTYPES, Array, Conv, Pool
 from ..cases.call import Call
+from ..floats import finfo
 from .contracts import Contract
 from .rounding import SMALLEST_NORMAL, SMALLEST_SUBNORMAL, U, smallest_normal
 
@@ -48,7 +48,9 @@ class Sums:
             arrays, options = part.arrays, op.geometry_of(part.problem)
             options |= {name: part.options[name] for name in ("count_include_pad",) if name in part.options}
             options |= {name: arrays[name] for name in ("indices",) if name in arrays}
-            operands = (transform(name, arrays[name]) if name in op.factors else arrays[name] for name in op.operands)
+            operands = (
+                transform(name, arrays[name]) if name in op.factors else arrays[name] for name in op.operands
+            )
             result: Array = op.definition(*operands, **options)
             total = result if total is None else total + result
         assert total is not None
@@ -91,7 +93,9 @@ class Sums:
         if not non_finite.any():
             return False
         assert isinstance(problem, Conv)
-        met = self.run(lambda name, array: np.ones(array.shape) if name == op.operands[0] else ~np.isfinite(array))
+        met = self.run(
+            lambda name, array: np.ones(array.shape) if name == op.operands[0] else ~np.isfinite(array)
+        )
         return met < op.padded_total(problem, non_finite)
 
     def radius(self, addends: Radius, contract: Contract) -> Radius:
@@ -126,7 +130,7 @@ class Sums:
         return always_taps and prod(problem.kernel_size).bit_count() == 1
 
     def _narrow_accumulation(self, addends: Radius, name: str) -> Array:
-        limits, call = ml_dtypes.finfo(DTYPES[name]), self.call
+        limits, call = finfo(DTYPES[name]), self.call
         unit, least = float(limits.eps) / 2, float(limits.smallest_subnormal)
         radius: Array = (self.terms + 2) * (unit * (self.absolute + addends) + least)
         if call.nature == "exact" and call.quantum >= least and call.primitive.model != "shares":
@@ -145,7 +149,7 @@ class Sums:
             size = magnitude(array)
             narrowed = size.astype(np.float32).view(np.uint32) & (2**dropped - 1) != 0
             error = narrowed * 2.0 ** (dropped - 23) * np.maximum(size, SMALLEST_NORMAL)
-            return size + np.maximum(error, size * (size < tiny))
+            return np.asarray(size + np.maximum(error, size * (size < tiny)))
 
         if call.primitive.model == "maximum":
             return tiny * (self.absolute < tiny)

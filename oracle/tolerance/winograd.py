@@ -28,7 +28,10 @@ def amplification(outputs: int, taps: int, power: int) -> float:
     def evaluation(degree: int) -> Array:
         return np.vstack([np.vander(_POINTS[: size - 1], degree, increasing=True), np.eye(degree)[-1]])
 
-    a, g, b = (np.abs(m) ** power for m in (evaluation(outputs).T, evaluation(taps), np.linalg.inv(evaluation(size)).T))
+    a, g, b = (
+        np.abs(m) ** power
+        for m in (evaluation(outputs).T, evaluation(taps), np.linalg.inv(evaluation(size)).T)
+    )
     return float((a @ (g.sum(axis=1) * b.sum(axis=1))).max() ** (2 / power))
 
 
