@@ -1,1 +1,17 @@
 """Proves deep-learning kernels right and keeps them fast."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .oracle import assert_correct as assert_correct
+    from .oracle import supports as supports
+
+_FROM_ORACLE = ("assert_correct", "supports", "verify")
+
+
+def __getattr__(name: str) -> Any:
+    """The gate loads on first use."""
+    if name not in _FROM_ORACLE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(".oracle", __name__), name)
