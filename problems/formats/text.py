@@ -9,6 +9,8 @@ import webencodings
 
 from ..errors import ProblemError
 
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*[mK]|[\u200b\ufeff]")  # a terminal's colours, and what pasting leaves
+
 
 @dataclass(frozen=True)
 class Text:
@@ -21,7 +23,7 @@ class Text:
 
     def lines(self) -> "enumerate[str]":
         """Numbered as an editor numbers them, whichever line ends the file has."""
-        return enumerate(io.StringIO(self.content, newline=None), 1)
+        return enumerate(io.StringIO(_INVISIBLE.sub("", self.content), newline=None), 1)
 
     def place(self, line: int) -> str:
         return f"{self.name}, line {line}"

@@ -123,6 +123,7 @@ def test_a_repeated_line_that_cannot_be_checked_is_one_named_skip(text, reason):
     "text",
     [
         COMMAND,
+        f"\x1b[32m{COMMAND}\x1b[0m",
         f"loss 0.3\nMIOpen(HIP): Command [LogCmdConvolution] ./bin/{COMMAND} -t 1\r\nMIOpenDriver is slow",
         "$ MIOPEN_FIND_MODE=1 /opt/rocm/bin/" + COMMAND.replace(" -y", " \\\n  -y") + " 2>&1 | tee log",
         f"Run `{COMMAND}` to see it.\n# MIOpenDriver conv -n 99",
