@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ...problems import Array, Conv, Padding, PerAxis, Pool
+from ..declaration import supports
 from .common import skip_if
 
 Prepared = Callable[..., Any]
@@ -23,6 +24,7 @@ class PreparedCalls:
         arrays = [array for _, array in pairs[:operands]]
         return self._prepare(op, *arrays, **dict(pairs[operands:]))(arrays[0])
 
+    @supports(padding="nonnegative")
     def conv(
         self,
         x: Array,
@@ -38,6 +40,7 @@ class PreparedCalls:
     ) -> Any:
         return self._run("conv", 2, locals())
 
+    @supports(padding="nonnegative")
     def conv_backward_data(
         self,
         dy: Array,
@@ -52,6 +55,7 @@ class PreparedCalls:
     ) -> Any:
         return self._run("conv_backward_data", 2, locals())
 
+    @supports(padding="nonnegative")
     def conv_int8(
         self,
         x: Array,
@@ -69,6 +73,7 @@ class PreparedCalls:
     ) -> Any:
         return self._run("conv_int8", 2, locals())
 
+    @supports(padding="nonnegative")
     def max_pool(
         self,
         x: Array,
@@ -83,6 +88,7 @@ class PreparedCalls:
     ) -> Any:
         return self._run("max_pool", 1, locals())
 
+    @supports(padding="nonnegative")
     def avg_pool(
         self,
         x: Array,

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...problems import DTYPES, Array, Conv, Padding, PerAxis, Pool, Shape
-from .common import check_epilogue, import_extra, problem_of, refusals, skip_if, window_offsets
+from ...problems import Array, Conv, Linear, Padding, PerAxis, Pool, Shape
+from ..declaration import supports
+from ..interop import to_numpy, to_torch
+from .common import check_epilogue, import_extra, refusals, skip_if, window_offsets
 
 torch = import_extra("torch", "torch")
 F = torch.nn.functional
@@ -24,8 +26,7 @@ _REFUSALS = {
 
 
 def _symmetric(function: Callable[..., Any]) -> Callable[..., Any]:
-    vars(function)["__kernelgate_supports__"] = {"padding": "symmetric"}
-    return refusals(_REFUSALS)(function)
+    return supports(padding="symmetric")(refusals(_REFUSALS)(function))
 
 
 class TorchCalls:
@@ -183,7 +184,7 @@ class TorchCalls:
         activation: str | None = None,
         threads: int | None = None,
     ) -> Array:
-        problem_of("linear", (x, w), {})
+        Linear.forward(x.shape, w.shape)
         check_epilogue(x, bias, activation)
         y = F.linear(*self._tensors(threads, x, w, bias))
         return _array(getattr(y, f"{activation}_")() if activation else y)
@@ -192,35 +193,23 @@ class TorchCalls:
         # Setting the count drops oneDNN's cached primitives, so do it only for a change.
         if (count := threads or _DEFAULT_THREADS) != torch.get_num_threads():
             torch.set_num_threads(count)
-        tensors = [None if array is None else _tensor(array) for array in arrays]
-        if self.device == "cpu":
-            return tensors
-        return [None if tensor is None else copy_with_strides(tensor, self.device) for tensor in tensors]
+        return [None if array is None else _tensor(array, self.device) for array in arrays]
 
 
-def copy_with_strides(tensor: Any, device: str) -> Any:
-    """`Tensor.to` would make a sliced or broadcast view dense."""
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    span = tensor.as_strided((last + 1 if tensor.numel() else 0,), (1,))
-    return span.to(device, copy=True).as_strided(tensor.shape, tensor.stride())
-
-
-def _tensor(array: Array) -> Any:
+def _tensor(array: Array, device: str) -> Any:
     if min(array.strides) < 0:
-        skip_if(
-            any(s < 0 and n > 1 for n, s in zip(array.shape, array.strides, strict=True)), "a reversed view"
-        )
+        moves = zip(array.shape, array.strides, strict=True)
+        skip_if(any(stride < 0 and size > 1 for size, stride in moves), "a reversed view")
         array = np.lib.stride_tricks.as_strided(array, strides=[abs(stride) for stride in array.strides])
-    is_bf16 = array.dtype == DTYPES["bf16"]
-    with warnings.catch_warnings(action="ignore"):  # about read-only arrays, which nothing here writes
-        tensor = torch.from_numpy(array.view(np.int16) if is_bf16 else array)
-    return tensor.view(torch.bfloat16) if is_bf16 else tensor
+    if array.flags.writeable:
+        return to_torch(array, device)
+    with warnings.catch_warnings(action="ignore"):  # about writes, and nothing here writes
+        return to_torch(array, device)
 
 
 def _array(tensor: Any) -> Array:
-    is_bf16 = tensor.dtype == torch.bfloat16
-    array: Array = (tensor.view(torch.int16) if is_bf16 else tensor).cpu().numpy()
-    return array.view(DTYPES["bf16"]) if is_bf16 else array
+    array: Array = to_numpy(tensor)
+    return array
 
 
 def _pads(problem: Conv | Pool) -> Shape:

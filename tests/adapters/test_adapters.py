@@ -134,16 +134,6 @@ def test_torch_gets_strides_and_thread_counts_unchanged(monkeypatch):
     assert "self" not in inspect.signature(backend.linear).parameters
 
 
-def test_a_device_copy_keeps_gaps_and_broadcasts():
-    adapter("pytorch")
-    from kernelgate.oracle.adapters.torch_calls import copy_with_strides, torch
-
-    view = torch.arange(60.0).reshape(6, 1, 10)[1::2, :, 2::3].expand(3, 4, 3)
-    copy = copy_with_strides(view, "cpu")
-    assert (copy.stride(), copy.tolist()) == (view.stride(), view.tolist())
-    assert copy.data_ptr() != view.data_ptr()
-
-
 @pytest.mark.parametrize(
     ("options", "reason"),
     [({"padding": ((0, 1),)}, "unequal"), ({"padding": -1}, "negative"), ({"padding": 2}, "half the kernel")],
