@@ -1,0 +1,1 @@
+"""The command. It parses options and calls the layers below."""

@@ -1,0 +1,133 @@
+"""`kernelgate bench`."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ..problems import FLOATS, PRIMITIVES
+from ..problems.limits import MAX_THREADS
+from ..reports.bench.families import FAMILIES
+from ..reports.bench.rows import INTERFACES, Row
+from ..reports.bench.selection import Selection, user_rows
+from ..reports.bench.settings import PASSES, PEERS, TIMEOUT, Settings
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def _list_option(flag: str, name: str, each: Any, text: str) -> Callable[[_Command], _Command]:
+    """An option that may be repeated, and whose values may be separated by commas."""
+
+    def split(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[Any, ...]:
+        return tuple(each.convert(part.strip(), option, context) for one in given for part in one.split(","))
+
+    if isinstance(each, click.Choice):
+        text += f": {', '.join(each.choices)}."
+    return click.option(flag, name, metavar="LIST", multiple=True, help=text, callback=split)
+
+
+@click.command()
+@click.argument("backend", default="optimized")
+@click.option("--quick", is_flag=True, help="Every primitive and dtype once, on small layers.")
+@click.option("--shapes", metavar="FILE_OR_TEXT", help="Time your own problems instead.")
+@click.option("--fresh", type=int, metavar="SEED", help="Time newly drawn odd shapes instead.")
+@click.option("--batch-size", type=click.IntRange(1), help="Use this batch size on every row.")
+@_list_option("--op", "ops", click.Choice(list(PRIMITIVES)), "Only these primitives")
+@_list_option("--dtype", "dtypes", click.Choice([*FLOATS, "int8"]), "Only these dtypes")
+@_list_option("--family", "families", click.Choice(list(FAMILIES)), "Only these families")
+@click.option(
+    "--match", "words", multiple=True, metavar="TEXT", help="Only rows whose label or name has this text."
+)
+@_list_option("--threads", "threads", click.IntRange(1, MAX_THREADS), "Run every row on these thread counts.")
+@click.option("--interface", type=click.Choice(INTERFACES), help="Run every row through this interface.")
+@_list_option("--peers", "peers", click.Choice([*PEERS, "none"]), "Instead of all that are installed")
+@click.option(
+    "--passes", type=click.IntRange(0, 1000), default=PASSES, show_default=True,
+    help="Repeats in new processes, for `report --baseline`. 0 is quicker, and enough for ratios.",
+)  # fmt: skip
+@click.option(
+    "--timeout", type=click.FloatRange(0.1, 86400), default=TIMEOUT, show_default=True,
+    help="Seconds after which a call counts as hung.",
+)  # fmt: skip
+@click.option("--list", "only_list", is_flag=True, help="Print the rows, and time nothing.")
+@click.option(
+    "--json", "json_path", type=click.Path(dir_okay=False, path_type=Path), help="Write the results here."
+)
+def bench(
+    backend: str,
+    quick: bool,
+    shapes: str | None,
+    fresh: int | None,
+    peers: tuple[str, ...],
+    passes: int,
+    timeout: float,
+    only_list: bool,
+    json_path: Path | None,
+    **choices: Any,
+) -> None:
+    """Verify BACKEND on each row, then time it beside its peers.
+
+    Exit status: 0 all rows were right, 1 some were not, 2 nothing could be timed.
+    """
+    from ..reports.results import bench_json
+    from ..reports.tables import Output
+
+    output, selection = Output(), Selection(**choices)
+    if fresh is not None and (quick or shapes is not None):
+        raise click.UsageError("--fresh draws its own rows; give it without --quick and --shapes")
+    source, left_out = _source(quick, shapes, fresh, selection)
+    for reason, count in left_out.items():
+        output.line(f"Left out of --shapes ({count}): {reason}", "yellow")
+    rows = selection.apply(source, _all_threads())
+    if not rows:
+        raise click.UsageError("no row is left to time; `kernelgate bench --list` shows the rows")
+    if only_list:
+        for row in rows:
+            output.line(f"{row.family:11}{row.workload.name:32} {row.name}")
+        return
+    if json_path:
+        check_writable(json_path)
+
+    from ..oracle.storage import write_atomically
+    from ..reports.bench.runner import run_bench
+    from ..reports.bench.terminal import show_bench
+
+    chosen = tuple(name for name in peers if name != "none") if peers else None
+    document = run_bench(rows, Settings(backend, chosen, passes, timeout))
+    run = bench_json.from_document(document, str(json_path))
+    try:
+        if json_path and (run.rows or run.facts.untimed):
+            write_atomically(json_path, json.dumps(document))
+    finally:
+        show_bench(run, output)
+    status = 1 if run.failed else 130 if run.facts.interrupted else 0 if run.rows else 2
+    click.get_current_context().exit(status)
+
+
+def _source(
+    quick: bool, shapes: str | None, fresh: int | None, selection: Selection
+) -> tuple[Iterable[Row], dict[str, int]]:
+    """The rows, and what a problem list held that is no problem of ours."""
+    from ..problems.formats import read_workloads
+    from ..reports.bench.fresh import fresh_rows
+    from ..reports.bench.suite import quick_rows, standard_rows
+
+    if shapes is not None:
+        listed = read_workloads(shapes, batch_size=selection.batch_size)
+        rows = user_rows(listed.workloads, selection)
+        return (row for row in rows if not quick or row.interface == "plan"), listed.skipped
+    return fresh_rows(fresh) if fresh is not None else quick_rows() if quick else standard_rows(), {}
+
+
+def _all_threads() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_writable(path: Path) -> None:
+    """Before the run, so that minutes of timing are not lost to a typing error."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (path.exists() or (folder.is_dir() and os.access(folder, os.W_OK))):
+        raise click.UsageError(f"cannot write {path}: {folder} is not a folder that you can write to")

@@ -1,0 +1,95 @@
+"""Any backend as a runtime: the one under test, or an adapter that serves as a peer."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ...oracle.backends import load_backend
+from ...oracle.declaration import ATTRIBUTE
+from ...oracle.interop import to_numpy, to_torch
+from ...problems import PRIMITIVES
+from .jobs import Job, Prepared
+
+if TYPE_CHECKING:
+    from ...oracle.cases.capability import Capability
+
+_BOTH_ARE_DATA = ("conv_backward_weights", "max_pool_backward")
+
+
+@dataclass(frozen=True)
+class Offer:
+    capabilities: "dict[str, Capability]"
+    has_plans: bool
+
+
+class Backend:
+    def __init__(self, name: str) -> None:
+        self._name, self._module = name, load_backend(name)
+        self._pools = ThreadpoolController()
+
+    def describe(self) -> Offer:
+        from ...oracle.cases.capability import Capability
+
+        functions = {op: getattr(self._module, op, None) for op in PRIMITIVES}
+        capabilities = {op: Capability.of(op, one) for op, one in functions.items() if callable(one)}
+        return Offer(capabilities, self._planner() is not None)
+
+    def _planner(self) -> Callable[..., Any] | None:
+        """`prepare` is the adapters' form of a plan: it takes no `out`."""
+        is_adapter = getattr(self._module, "__name__", "").startswith("kernelgate.oracle.adapters")
+        planner = getattr(self._module, "prepare" if is_adapter else "plan", None)
+        return planner if callable(planner) else None
+
+    def prepare(self, job: Job) -> Prepared:
+        function = getattr(self._module, job.op)
+        if "threads" not in job.options:
+            self._pools.limit(limits=job.threads)
+            if torch := sys.modules.get("torch"):
+                torch.set_num_threads(job.threads)
+        declared = getattr(function, ATTRIBUTE, {})
+        arrays, options, device = job.arrays, job.options, declared.get("device", "cpu")
+        if declared.get("arrays") == "torch":
+            arrays = tuple(to_torch(array, device) for array in arrays)
+            options = {name: _for_torch(value, device) for name, value in options.items()}
+        run, detail = partial(function, *arrays, **options), ""
+        if job.interface == "plan" and (planner := self._planner()):
+            run, detail = self._planned(planner(job.op, *arrays, **options), job.op, arrays)
+        if declared.get("arrays") == "torch" and device.startswith("cuda"):
+            run = partial(_synchronised, run, device)
+        return Prepared(run, partial(self._read, job), detail)
+
+    def _planned(self, plan: Any, op: str, arrays: tuple[Any, ...]) -> tuple[partial[Any], str]:
+        run = partial(plan, *arrays[: 2 if op in _BOTH_ARE_DATA else 1])
+        if self._planner() is getattr(self._module, "plan", None):
+            first = run()
+            out = first[0] if isinstance(first, tuple) else first
+            out[...] = 1  # or a plan that ignored `out` would pass on the first call's result
+            run = partial(run, out=out)
+        return run, " ".join(str(getattr(plan, name)) for name in ("isa", "strategy") if hasattr(plan, name))
+
+    def _read(self, job: Job, result: Any) -> Any:
+        result = to_numpy(result)
+        if self._name != "reference" or job.op == "conv_int8":
+            return result
+        from ...oracle.assertions import as_result
+
+        return as_result(
+            getattr(self._module, job.op), result, job.options.get("out_dtype") or job.arrays[0].dtype
+        )
+
+
+def _for_torch(value: Any, device: str) -> Any:
+    if isinstance(value, np.dtype):
+        return to_torch(np.empty(0, value), "cpu").dtype
+    return to_torch(value, device) if isinstance(value, np.ndarray) else value
+
+
+def _synchronised(run: Callable[[], Any], device: str) -> Any:
+    result = run()
+    sys.modules["torch"].cuda.synchronize(device)
+    return result

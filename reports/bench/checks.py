@@ -1,0 +1,78 @@
+"""The gate's judgement of each row. The reference runs once, however many contenders there are."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...oracle.assertions import arguments
+from ...oracle.cases.capability import Capability
+from ...oracle.cases.case import Case
+from ...oracle.cases.conform import refusal
+from ...oracle.cases.data import build_call
+from ...oracle.cases.layouts import lay_out
+from ...oracle.cases.workloads import case_of, exact_twin
+from ...oracle.tolerance.judge import Judge
+from ..results.bench import Contender
+from .jobs import CACHE_LINE, Job
+from .rows import Row
+from .store import Store
+
+
+class Check:
+    def __init__(self, case: Case, capability: Capability, store: Store, timed: bool) -> None:
+        call = build_call(case)
+        self.timed, self._case, self._capability, self._judge = timed, case, capability, Judge(call)
+        arrays, options = arguments(case, call)
+        self._arrays = tuple(map(store.add, arrays))
+        self._options = {name: store.add(value) for name, value in options.items()}
+        self._keywords = capability.keywords(call) | {
+            name: value for name, value in self._options.items() if name in capability.named
+        }
+        if "out" in capability.required:
+            blank = np.zeros(call.result_shape, call.result_dtype)
+            self._keywords["out"] = store.add(lay_out(case.layout(case.tensors[0]), blank))
+
+    def job(self, row: Row, contender: Contender) -> Job:
+        job = Job(row.op, self._case.problem, self._arrays, self._options, row.threads, row.interface)
+        if contender.role == "peer":
+            return replace(job, route=contender.route, layout=contender.variant or None)
+        threads = {"threads": row.threads} if "threads" in self._capability.named else {}
+        alignment = max((CACHE_LINE, *self._capability.allowed("align")))
+        return replace(job, options=self._keywords | threads, alignment=alignment)
+
+    def failure(self, result: Any, contender: Contender) -> str | None:
+        if contender.route == "f32":
+            result = result.astype(self._judge.call.result_dtype)
+        declared = self._capability if contender.role == "subject" else Capability.complete(self._case.op)
+        message = self._judge(result, declared.contract(self._case.dtype)).message
+        return message and f"{message} (case {self._case})"
+
+
+def fitted(row: Row, capability: Capability | None, has_plans: bool) -> Row:
+    """The row as this backend can be given it: in its layout, and without what is only a convenience."""
+    workload = row.workload
+    if (
+        capability
+        and capability.layouts
+        and (workload.layout or "").removeprefix("channels_") not in capability.layouts
+    ):
+        workload = replace(workload, layout=f"channels_{capability.layouts[0]}")
+    if capability and "indices" not in capability.named:
+        workload = replace(workload, options=tuple(pair for pair in workload.options if pair[0] != "indices"))
+    return replace(row, workload=workload, interface=row.interface if has_plans else "function")
+
+
+def checks_for(row: Row, capability: Capability | None, store: Store) -> list[Check]:
+    """Exact data first, then the random data that is timed. Raises NotImplementedError for a skip."""
+    if capability is None:
+        raise NotImplementedError(f"the backend has no {row.op}")
+    case = case_of(row.workload, row.op, row.dtype, seed=0)
+    if row.small_weights:
+        case = replace(case, data="7bit")
+    if reason := refusal(case, capability):
+        raise NotImplementedError(reason)
+    timed = Check(case, capability, store, timed=True)
+    if row.op == "conv_int8":  # all integer data is exact
+        return [timed]
+    return [Check(exact_twin(case), capability, store, timed=False), timed]

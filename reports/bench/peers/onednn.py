@@ -1,0 +1,242 @@
+"""oneDNN called directly: a reused primitive on its preferred layouts, with reorders outside the timing."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from ctypes import c_float
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ....problems import DTYPES, Array, Conv, Pool, dtype_name
+from ..jobs import Job, Prepared
+from . import dnnl
+from .dnnl import (
+    BIAS,
+    DIFF_DST,
+    DIFF_SRC,
+    DIFF_WEIGHTS,
+    DST,
+    ENGINE,
+    SRC,
+    WEIGHTS,
+    Memory,
+    Primitive,
+    describe,
+)
+
+VERSION = dnnl.VERSION
+_TRIES = 3  # calls that decide between layouts or primitives
+
+
+@dataclass
+class _Recipe:
+    primitive: Primitive
+    data: dict[int, Array]  # changes with each call, so the cast route converts it inside the timing
+    output: int
+    shape: tuple[int, ...]
+    constants: dict[int, Array] = field(default_factory=dict)
+    ready: dict[int, Memory] = field(default_factory=dict)
+
+
+def prepare(job: Job) -> Prepared:
+    job.refuse("multiply", "add", "return_indices", "return_mask")
+    dnnl.library.omp_set_num_threads(job.threads)
+    if job.op == "conv_backward_bias":
+        raise NotImplementedError("oneDNN has no separate bias gradient")
+    kind = {Conv: _convolutions, Pool: _poolings}.get(type(job.problem), _products)
+    candidates = [_bind(job, recipe) for recipe in _optimised(kind(job))]
+    return candidates[0] if len(candidates) == 1 else min(candidates, key=_best_time)
+
+
+def _optimised(makers: Iterator[Callable[[], _Recipe]]) -> list[_Recipe]:
+    """The recipes that exist, without oneDNN's reference loops where it has anything better."""
+    recipes = []
+    for make in makers:
+        with suppress(NotImplementedError):
+            recipes.append(make())
+    if not recipes:
+        raise NotImplementedError("oneDNN has no kernel for this on this CPU")
+    return [recipe for recipe in recipes if not recipe.primitive.name.startswith("ref")] or recipes[:1]
+
+
+def _best_time(prepared: Prepared) -> float:
+    times = []
+    for _ in range(_TRIES):
+        start = time.perf_counter()
+        prepared.run()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def _bind(job: Job, recipe: _Recipe) -> Prepared:
+    primitive, memories, casts = recipe.primitive, dict(recipe.ready), []
+    for role, array in (recipe.data | recipe.constants).items():
+        memories[role] = primitive.allocate(role)
+        load = dnnl.reorder(Memory.over(array), memories[role])
+        load()
+        if role in recipe.data:
+            casts.append(load)
+    memories[recipe.output] = primitive.allocate(recipe.output)
+    result = np.empty_like(job.arrays[0], DTYPES[_result_type(job)], shape=recipe.shape)
+    store = dnnl.reorder(memories[recipe.output], Memory.over(result))
+    execute = primitive.bind(memories)
+
+    def cast_and_execute() -> int:
+        return sum(step() for step in (*casts, execute, store))
+
+    def read(status: int) -> Array:
+        if status or store():
+            raise RuntimeError("oneDNN could not execute the primitive")
+        if recipe.output == DIFF_WEIGHTS and isinstance(job.problem, Conv):
+            return result.reshape(job.problem.w_shape)
+        return result
+
+    return Prepared(cast_and_execute if job.route == "cast" else execute, read, primitive.name)
+
+
+def _result_type(job: Job) -> str:
+    given = job.options.get("out_dtype")
+    if given is not None:
+        return given if isinstance(given, str) and given in DTYPES else dtype_name(np.dtype(given))
+    if job.op == "conv_int8" and job.options.get("scale") is None:
+        return "s32"
+    return dtype_name(job.arrays[0].dtype)
+
+
+def _types(job: Job) -> tuple[str, str]:
+    """What the primitive itself reads and writes."""
+    return ("f32", "f32") if job.route == "cast" else (dtype_name(job.arrays[0].dtype), _result_type(job))
+
+
+def _attributes(job: Job) -> dnnl.Handle:
+    attributes = dnnl.create("primitive_attr", "primitive_attr_create")
+    if activation := job.options.get("activation"):
+        post_ops = dnnl.create("post_ops", "post_ops_create")
+        dnnl.call("post_ops_append_eltwise", post_ops, dnnl.ELTWISE[activation], c_float(0), c_float(0))
+        dnnl.call("primitive_attr_set_post_ops", attributes, post_ops)
+    return attributes
+
+
+def _geometry(problem: Conv | Pool) -> tuple[Any, Any, Any, Any]:
+    """Strides, dilations counted from 0, and both pads. oneDNN states ceil_mode as a longer trailing pad."""
+    axes = problem.axes
+    if any(min(axis.before, axis.after) < 0 for axis in axes):
+        raise NotImplementedError("no negative padding")
+    after = [max(a.after, (a.output - 1) * a.stride + a.extent - a.size - a.before) for a in axes]
+    return (
+        dnnl.dims(problem.stride),
+        dnnl.dims([axis.dilation - 1 for axis in axes]),
+        dnnl.dims([axis.before for axis in axes]),
+        dnnl.dims(after),
+    )
+
+
+def _bias(job: Job) -> dict[int, Array]:
+    """oneDNN adds the bias after an int8 scale, so it is scaled beforehand."""
+    bias, scale = job.options.get("bias"), job.options.get("scale")
+    if bias is None:
+        return {}
+    if scale is not None:
+        return {BIAS: (bias * scale).astype(np.float32)}
+    return {BIAS: bias if job.op == "conv_int8" else bias.astype(np.float32)}
+
+
+def _describe_bias(bias: dict[int, Array]) -> dnnl.Handle | None:
+    return describe(bias[BIAS].shape, dtype_name(bias[BIAS].dtype)) if bias else None
+
+
+def _quantisation(job: Job, attributes: dnnl.Handle, grouped: bool) -> dict[int, Memory]:
+    memories = {}
+    if job.options.get("scale") is not None:
+        scale = np.array(job.options["scale"], np.float32).ravel()
+        mask = 0 if scale.size == 1 else 0b11 if grouped else 0b1
+        dnnl.call("primitive_attr_set_scales_mask", attributes, WEIGHTS, mask)
+        memories[dnnl.SCALES | WEIGHTS] = Memory.over(scale)
+    for role, name in ((SRC, "x_zero_point"), (DST, "y_zero_point")):
+        if job.options.get(name):
+            dnnl.call("primitive_attr_set_zero_points_mask", attributes, role, 0)
+            memories[dnnl.ZERO_POINTS | role] = Memory.over(np.array([job.options[name]], np.int32))
+    return memories
+
+
+def _convolutions(job: Job) -> Iterator[Callable[[], _Recipe]]:
+    problem = job.problem
+    assert isinstance(problem, Conv)
+    (reads, writes), (first, second) = _types(job), job.arrays
+    groups, geometry, attributes = problem.groups, _geometry(problem), _attributes(job)
+    w_shape = (
+        problem.w_shape if groups == 1 else (groups, problem.out_channels // groups, *problem.w_shape[1:])
+    )
+    w = describe(w_shape, "s8" if job.op == "conv_int8" else reads)
+    algorithm = dnnl.CONVOLUTION_AUTO
+
+    def recipe(layout: int) -> _Recipe:
+        x, y = describe(problem.x_shape, reads, layout), describe(problem.y_shape, reads, layout)
+        if job.op in ("conv", "conv_int8"):
+            bias, ready = _bias(job), _quantisation(job, attributes, groups > 1)
+            operands = (x, w, _describe_bias(bias), describe(problem.y_shape, writes, layout))
+            forward = Primitive(
+                "convolution_forward", ENGINE, dnnl.INFERENCE, algorithm, *operands, *geometry, attributes
+            )
+            constants = {WEIGHTS: second.reshape(w_shape), **bias}
+            return _Recipe(forward, {SRC: first}, DST, problem.y_shape, constants, ready)
+        hint = Primitive(
+            "convolution_forward", ENGINE, dnnl.TRAINING, algorithm, x, w, None, y, *geometry, None
+        )
+        rest = (*geometry, hint.descriptor, None)
+        if job.op == "conv_backward_data":
+            dx = describe(problem.x_shape, writes, layout)
+            backward = Primitive("convolution_backward_data", ENGINE, algorithm, dx, w, y, *rest)
+            constants = {WEIGHTS: second.reshape(w_shape)}
+            return _Recipe(backward, {DIFF_DST: first}, DIFF_SRC, problem.x_shape, constants)
+        dw = describe(w_shape, writes)
+        backward = Primitive("convolution_backward_weights", ENGINE, algorithm, x, dw, None, y, *rest)
+        return _Recipe(backward, {SRC: first, DIFF_DST: second}, DIFF_WEIGHTS, w_shape)
+
+    # Its own choice of layout is not always its quickest.
+    yield partial(recipe, dnnl.ANY_LAYOUT)
+    if job.op != "conv_int8":
+        yield partial(recipe, dnnl.IMAGE_LAYOUTS[problem.rank][0])
+
+
+def _poolings(job: Job) -> Iterator[Callable[[], _Recipe]]:
+    """Pooling states no preferred input layout, so each likely one is a candidate."""
+    problem = job.problem
+    assert isinstance(problem, Pool)
+    (reads, writes), (strides, dilations, before, after) = _types(job), _geometry(problem)
+    window = (strides, dnnl.dims(problem.kernel_size), dilations, before, after)
+    average = dnnl.POOL_AVG_WITH_PADDING if job.options.get("count_include_pad", True) else dnnl.POOL_AVG
+    algorithm = dnnl.POOL_MAX if job.op.startswith("max") else average
+
+    def recipe(layout: int) -> _Recipe:
+        x, y = describe(problem.x_shape, reads, layout), describe(problem.y_shape, writes, layout)
+        mode = dnnl.TRAINING if job.op.endswith("backward") else dnnl.INFERENCE
+        forward = Primitive("pooling_forward", ENGINE, mode, algorithm, x, y, *window, _attributes(job))
+        if mode == dnnl.INFERENCE:
+            return _Recipe(forward, {SRC: job.arrays[0]}, DST, problem.y_shape)
+        backward = Primitive("pooling_backward", ENGINE, algorithm, x, y, *window, forward.descriptor, None)
+        ready = {}
+        if algorithm == dnnl.POOL_MAX:
+            memories = {role: forward.allocate(role) for role in (SRC, DST, dnnl.WORKSPACE)}
+            dnnl.reorder(Memory.over(job.arrays[1]), memories[SRC])()
+            forward.bind(memories)()
+            ready[dnnl.WORKSPACE] = memories[dnnl.WORKSPACE]
+        return _Recipe(backward, {DIFF_DST: job.arrays[0]}, DIFF_SRC, problem.x_shape, ready=ready)
+
+    for layout in dnnl.IMAGE_LAYOUTS[problem.rank]:
+        yield partial(recipe, layout)
+
+
+def _products(job: Job) -> Iterator[Callable[[], _Recipe]]:
+    (reads, writes), (x, w), y_shape = _types(job), job.arrays, job.problem.y_shape
+
+    def recipe(kind: str, head: tuple[Any, ...], weights: Array, bias: dict[int, Array]) -> _Recipe:
+        operands = (describe(x.shape, reads), describe(weights.shape, reads), _describe_bias(bias))
+        primitive = Primitive(kind, *head, *operands, describe(y_shape, writes), _attributes(job))
+        return _Recipe(primitive, {SRC: x}, DST, y_shape, {WEIGHTS: weights, **bias})
+
+    yield partial(recipe, "inner_product_forward", (ENGINE, dnnl.INFERENCE), w, _bias(job))
+    yield partial(recipe, "matmul", (ENGINE,), w.T, {role: bias[None] for role, bias in _bias(job).items()})

@@ -1,0 +1,124 @@
+"""PyTorch on its own tensors, so that no conversion from NumPy is timed."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ....problems import DTYPES, Array, Conv, Pool
+from ..jobs import Job, Prepared
+
+VERSION = str(torch.__version__)
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_ACTIVATIONS = {"relu": torch.relu_, "sigmoid": torch.sigmoid_}
+
+
+def prepare(job: Job) -> Prepared:
+    job.refuse("return_indices", "return_mask", "out_dtype")
+    if job.op == "conv_int8":
+        raise NotImplementedError("PyTorch has no plain int8 convolution")
+    torch.set_num_threads(job.threads)
+    torch.set_grad_enabled(False)
+    tensors = [_tensor(array, job.layout) for array in job.arrays]
+    extras = {
+        name: _tensor(job.options[name], job.layout).to(
+            tensors[0].dtype if job.route != "cast" else torch.float32
+        )
+        for name in ("bias", "multiply", "add")
+        if job.options.get(name) is not None
+    }
+    if job.route != "cast":
+        return Prepared(partial(_with_post_ops(job, tensors, extras), *tensors), _array)
+
+    narrow, wide = tensors[0].dtype, [tensor.float() for tensor in tensors]
+    compute = _with_post_ops(job, wide, extras)
+    if job.interface == "plan" and job.op in ("conv", "conv_backward_data", "linear"):
+        tensors[1] = wide[1]  # a plan converts its weights once
+    return Prepared(lambda: compute(*[tensor.float() for tensor in tensors]).to(narrow), _array)
+
+
+def _tensor(array: Array, layout: str | None) -> Any:
+    if array.dtype == DTYPES["bf16"]:
+        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    else:
+        tensor = torch.from_numpy(array)
+    if layout == "channels_last" and array.ndim in _CHANNELS_LAST:
+        return tensor.contiguous(memory_format=_CHANNELS_LAST[array.ndim])
+    return tensor.contiguous()
+
+
+def _array(tensor: Any) -> Any:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(DTYPES["bf16"])
+    return tensor.numpy()
+
+
+def _with_post_ops(job: Job, tensors: list[Any], extras: dict[str, Any]) -> Callable[..., Any]:
+    compute = _operator(job, tensors, extras.get("bias"))
+    steps: list[Callable[[Any], Any]] = []
+    for name, method in (("multiply", torch.Tensor.mul_), ("add", torch.Tensor.add_)):
+        if (operand := extras.get(name)) is not None:
+            column = (-1,) + (1,) * (tensors[0].ndim - 2)
+            steps.append(partial(method, other=operand.reshape(column) if operand.ndim == 1 else operand))
+    if activation := job.options.get("activation"):
+        steps.append(_ACTIVATIONS[activation])
+
+    def run(*operands: Any) -> Any:
+        result = compute(*operands)
+        for step in steps:
+            result = step(result)
+        return result
+
+    return run if steps else compute
+
+
+def _operator(job: Job, tensors: list[Any], bias: Any) -> Callable[..., Any]:
+    problem = job.problem
+    if job.op == "conv_backward_bias":
+        return partial(torch.sum, dim=(0, *range(2, tensors[0].ndim)))
+    if not isinstance(problem, Conv | Pool):
+        return partial(torch.nn.functional.linear, bias=bias)
+    if any(axis.before != axis.after or axis.before < 0 for axis in problem.axes):
+        raise NotImplementedError("PyTorch pads both sides alike")
+    padding = tuple(axis.before for axis in problem.axes)
+    if isinstance(problem, Pool):
+        return _pooling(job, problem, tensors, padding)
+    if job.op == "conv":
+        settings = (bias, problem.stride, padding, problem.dilation, problem.groups)
+        convolve = getattr(torch, f"conv{problem.rank}d")
+        return lambda x, w: convolve(x, w, *settings)
+    backward = torch.ops.aten.convolution_backward.default
+    rest = (None, problem.stride, padding, problem.dilation, False, (0,) * problem.rank, problem.groups)
+    if job.op == "conv_backward_data":
+        x = _placeholder(problem.x_shape, tensors[0], job.layout)
+        return lambda dy, w: backward(dy, x, w, *rest, (True, False, False))[0]
+    w = _placeholder(problem.w_shape, tensors[0], job.layout)
+    return lambda x, dy: backward(dy, x, w, *rest, (False, True, False))[1]
+
+
+def _placeholder(shape: tuple[int, ...], like: Any, layout: str | None) -> Any:
+    """The backward operators take the shape and layout of their result from a tensor."""
+    return _tensor(np.zeros(shape, np.float32), layout).to(like.dtype)
+
+
+def _pooling(job: Job, problem: Pool, tensors: list[Any], padding: tuple[int, ...]) -> Callable[..., Any]:
+    if any(pad > kernel // 2 for pad, kernel in zip(padding, problem.kernel_size, strict=True)):
+        raise NotImplementedError("PyTorch pads by at most half the window")
+    rank, window = problem.rank, (problem.kernel_size, problem.stride, padding)
+    settings: tuple[Any, ...] = (*window, problem.dilation, problem.ceil_mode)
+    if job.op.startswith("avg"):
+        settings = (*window, problem.ceil_mode, job.options.get("count_include_pad", True))
+    if not job.op.endswith("backward"):
+        pool = getattr(torch.nn.functional, f"{job.op}{rank}d")
+        return lambda x: pool(x, *settings)
+    if rank == 1:
+        raise NotImplementedError("PyTorch has no 1-D backward pooling operator")
+    if job.op == "avg_pool_backward":
+        x = _placeholder(problem.x_shape, tensors[0], job.layout)
+        spread = getattr(torch.ops.aten, f"avg_pool{rank}d_backward").default
+        return lambda dy: spread(dy, x, *settings, None)
+    _, indices = getattr(torch.ops.aten, f"max_pool{rank}d_with_indices")(tensors[1], *settings)
+    scatter = getattr(torch.ops.aten, f"max_pool{rank}d_with_indices_backward").default
+    return lambda dy, x: scatter(dy, x, *settings, indices)

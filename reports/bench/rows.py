@@ -1,0 +1,64 @@
+"""One row of a benchmark: a workload, how it is called, and the least that it must cost."""
+
+from dataclasses import dataclass
+from math import prod
+
+from ...problems import DTYPES, Conv, Linear, Pool, Workload, format_descriptor
+
+INTERFACES = ("plan", "function")
+
+
+@dataclass(frozen=True)
+class Row:
+    workload: Workload  # with its op, dtype and layout settled
+    family: str
+    interface: str = "plan"
+    threads: int = 1
+    small_weights: bool = False  # int8 weights of which no pair can saturate a 16-bit sum
+    count: int = 1  # how often its network runs this layer
+
+    @property
+    def op(self) -> str:
+        return self.workload.op or ""
+
+    @property
+    def dtype(self) -> str:
+        return self.workload.dtype or "f32"
+
+    @property
+    def variant(self) -> str:
+        """What sets it apart from other rows of the same op, dtype and problem."""
+        words = [] if isinstance(self.workload.problem, Linear) else [self.workload.layout or ""]
+        words += [name if value is True else f"{name}={value}" for name, value in self.workload.options]
+        return ",".join(words + ["small_weights"] * self.small_weights)
+
+    @property
+    def case(self) -> str:
+        """All but the thread count."""
+        descriptor = format_descriptor(self.workload.problem)
+        return " ".join(filter(None, (self.op, self.dtype, descriptor, self.variant, self.interface)))
+
+    @property
+    def name(self) -> str:
+        """Results are matched by this, so it holds all that decides the time and nothing else."""
+        return f"{self.case} threads={self.threads}"
+
+    @property
+    def flops(self) -> int:
+        """Two for each term of the definition. Pooling and the bias gradient are only bound by memory."""
+        problem = self.workload.problem
+        if isinstance(problem, Pool) or self.op == "conv_backward_bias":
+            return 0
+        return 2 * prod(problem.y_shape) * prod(problem.w_shape[1:])
+
+    @property
+    def bytes_moved(self) -> int:
+        """Each tensor read or written once."""
+        problem, options = self.workload.problem, dict(self.workload.options)
+        size, outputs = DTYPES[self.dtype].itemsize, prod(problem.y_shape)
+        if self.op == "conv_backward_bias":
+            return size * outputs
+        inputs = prod(problem.x_shape) + (prod(problem.w_shape) if isinstance(problem, Conv | Linear) else 0)
+        if self.op == "conv_int8":
+            return inputs + outputs * (1 if "scale" in options and options.get("out_dtype") != "f32" else 4)
+        return size * (inputs + outputs) + outputs * bool(options.get("indices"))

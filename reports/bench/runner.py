@@ -1,0 +1,237 @@
+"""Runs a benchmark: check and race each row, then repeat the backend alone in new processes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass, fields
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+from ...oracle.errors import GateError
+from ..results.bench import Contender, Limit, RowFacts, RunFacts, TimedRow, Timing, UntimedRow
+from ..results.bench_json import to_document
+from . import yardstick
+from .checks import Check, checks_for, fitted
+from .contenders import peers_for
+from .jobs import Job
+from .process import Process, RequestFailed
+from .rows import Row
+from .settings import PEERS, Settings
+from .store import Store
+
+ROUNDS = 4
+_OUTCLASSED = 1.3  # a peer this much slower than another on its route leaves the race
+_PEER_SECONDS = 0.15  # or when it has used this long, and far longer than the backend
+_FAR_LONGER = 3
+_DISTURBANCE = 0.01  # what losing the CPU for a few time slices can add to a call
+
+
+def run_bench(rows: list[Row], settings: Settings) -> dict[str, Any]:
+    """The results, as a document to store."""
+    console = Console(stderr=True)
+    with Progress(
+        console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Starting")
+
+        def show(stage: str, done: int, total: int) -> None:
+            bar.update(task, description=stage, completed=done, total=total, refresh=True)
+
+        with closing(Bench(settings, show)) as bench:
+            bench.run(rows)
+    return to_document(bench.facts, bench.rows)
+
+
+@dataclass
+class _Entry:
+    row: Row
+    job: Job
+    timed: TimedRow
+
+
+class Bench:
+    def __init__(self, settings: Settings, progress: Callable[[str, int, int], None]) -> None:
+        self.settings, self.progress = settings, progress
+        self.facts, self._store = RunFacts(settings.backend), Store()
+        self._entries: list[_Entry] = []
+        self._processes = {
+            name: Process(name, self.settings.backend, self._store, self.settings.timeout)
+            for name in ("subject", "yardstick", *PEERS)
+        }
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            process.close()
+        self._store.file.close()
+
+    @property
+    def rows(self) -> list[TimedRow]:
+        return [entry.timed for entry in self._entries]
+
+    def run(self, rows: list[Row]) -> None:
+        """After Ctrl-C, the rows that were finished stay."""
+        start = time.monotonic()
+        try:
+            rows = self._open(rows)
+            groups: dict[object, list[Row]] = defaultdict(list)
+            for row in rows:
+                groups[row.workload, row.small_weights].append(row)
+            for done, group in enumerate(groups.values()):
+                self.progress("Checking and racing", done, len(groups))
+                self._run_group(group)
+            for name in PEERS:
+                self._processes[name].close()
+            self._measure_limits()
+            for done in range(self.settings.passes if self._entries else 0):
+                self.progress("Repeating in new processes", done, self.settings.passes)
+                self._run_pass()
+        except KeyboardInterrupt:
+            self.facts.interrupted = True
+        self.facts.seconds = time.monotonic() - start
+
+    def _open(self, rows: list[Row]) -> list[Row]:
+        """Loads the runtimes, and fits the rows to the backend."""
+        try:
+            offer = self._processes["subject"].ask("describe")
+        except (RequestFailed, NotImplementedError) as error:
+            named = self.settings.backend in str(error)
+            raise GateError(
+                str(error) if named else f"the backend {self.settings.backend}: {error}"
+            ) from None
+        self._capabilities = offer.capabilities
+        fit = (fitted(row, offer.capabilities.get(row.op), offer.has_plans) for row in rows)
+        rows = list({row.name: row for row in fit}.values())
+        asked = PEERS if self.settings.peers is None else self.settings.peers
+        needed = {
+            peer.backend for row in rows if row.op in offer.capabilities for peer in peers_for(row, asked)
+        }
+        names = ("yardstick", *(name for name in PEERS if name in needed))
+        for name in names:
+            self._processes[name].send("version")
+        for name in names:
+            try:
+                self.facts.versions[name] = self._processes[name].receive()
+            except RequestFailed as error:
+                if self.settings.peers is not None or name == "yardstick":
+                    raise GateError(f"cannot load {name}: {error}") from None
+                self.facts.absent_peers[name] = str(error)
+                self._processes[name].close()
+        return rows
+
+    def _run_group(self, rows: list[Row]) -> None:
+        """Rows of one workload share its data and its reference results."""
+        checks: list[Check] = []
+        for row in rows:
+            try:
+                checks = checks or checks_for(row, self._capabilities.get(row.op), self._store)
+                self._entries.append(self._run_row(row, checks))
+            except (NotImplementedError, GateError) as reason:
+                self.facts.untimed.append(UntimedRow(_facts(row), "skipped", str(reason)))
+            except RequestFailed as reason:
+                self.facts.untimed.append(UntimedRow(_facts(row), "failed", str(reason)))
+
+    def _run_row(self, row: Row, checks: list[Check]) -> _Entry:
+        subject = Timing(Contender(self.settings.backend, "subject"))
+        for check in checks:
+            self._check(subject, row, check)
+            if subject.failure:
+                raise RequestFailed(subject.failure)
+        peers = []
+        for contender in peers_for(row, self.facts.versions):
+            try:
+                self._check(peer := Timing(contender), row, checks[-1])
+                peers.append(peer)
+            except NotImplementedError:
+                continue
+            except RequestFailed as error:
+                self._drop(row, contender.backend, error, peers)
+        kind, span = yardstick.choose(row)
+        measure = Timing(
+            Contender("yardstick", "yardstick", kind),
+            bytes_moved=yardstick.copy_traffic(span) if span else None,
+        )
+        self._ask(measure, "prepare_yardstick", kind, span, row.threads)
+        timed = TimedRow(_facts(row), subject, measure, peers)
+        self._race(row, timed)
+        return _Entry(row, checks[-1].job(row, subject.contender), timed)
+
+    def _check(self, timing: Timing, row: Row, check: Check) -> None:
+        ours = timing.contender.role == "subject"
+        job = check.job(row, timing.contender)
+        result, timing.detail, timing.scratch_bytes = self._ask(timing, "check", job, ours and check.timed)
+        timing.failure = check.failure(result, timing.contender)
+
+    def _drop(self, row: Row, backend: str, error: Exception, peers: list[Timing]) -> None:
+        self.facts.peer_errors.append(f"{backend} on {row.name}: {error}")
+        if not self._processes[backend].alive:
+            peers[:] = [peer for peer in peers if peer.contender.backend != backend]
+
+    def _race(self, row: Row, timed: TimedRow) -> None:
+        racing = list(timed.peers)
+        for _ in range(ROUNDS):
+            for timing in (timed.subject, timed.yardstick):
+                self._turn(timing, raced=True)
+            for peer in racing:
+                try:
+                    self._turn(peer, raced=True)
+                except (RequestFailed, NotImplementedError) as error:
+                    self._drop(row, peer.contender.backend, error, timed.peers)
+            timed.peers = [peer for peer in timed.peers if peer.samples]
+            racing = [peer for peer in timed.peers if _still_in_reach(peer, timed)]
+        for name in {peer.contender.backend for peer in timed.peers}:
+            with suppress(RequestFailed):
+                self._processes[name].ask("release")
+
+    def _run_pass(self) -> None:
+        for name in ("subject", "yardstick"):
+            self._processes[name].restart()
+        for entry in list(self._entries):
+            timed = entry.timed
+            try:
+                self._ask(timed.subject, "prepare", entry.job)
+                self._ask(
+                    timed.yardstick, "prepare_yardstick", *yardstick.choose(entry.row), entry.row.threads
+                )
+                self._turn(timed.subject)
+                self._turn(timed.yardstick)
+            except (RequestFailed, NotImplementedError) as reason:
+                self._entries.remove(entry)
+                self.facts.untimed.append(UntimedRow(timed.facts, "failed", f"on a repeated call: {reason}"))
+
+    def _turn(self, timing: Timing, raced: bool = False) -> None:
+        shape = (len(timing.samples) // timing.turns, timing.iterations) if timing.turns else None
+        samples, timing.iterations = self._ask(timing, "turn", shape)
+        timing.samples += samples
+        timing.turns += 1
+        timing.raced += raced
+
+    def _ask(self, timing: Timing, method: str, *arguments: Any) -> Any:
+        contender = timing.contender
+        name, slot = (contender.backend, contender.name) if contender.role == "peer" else (contender.role, "")
+        return self._processes[name].ask(method, slot, *arguments)
+
+    def _measure_limits(self) -> None:
+        process = self._processes["yardstick"]
+        for threads in sorted({entry.row.threads for entry in self._entries}):
+            process.close()  # its BLAS threads may still spin
+            try:
+                self.facts.limits.append(Limit(threads, *process.ask("limits", threads)))
+            except RequestFailed as error:
+                self.facts.peer_errors.append(f"the hardware limits: {error}")
+
+
+def _still_in_reach(peer: Timing, timed: TimedRow) -> bool:
+    """A disturbed turn must not end a peer's race, or the backend would get an unearned ratio."""
+    if sum(peer.samples) > max(_PEER_SECONDS, _FAR_LONGER * sum(timed.subject.samples)):
+        return False
+    rivals = (other.seconds for other in timed.peers if other.contender.route == peer.contender.route)
+    return peer.seconds - _DISTURBANCE * (peer.turns == 1) <= min(rivals) * _OUTCLASSED
+
+
+def _facts(row: Row) -> RowFacts:
+    names: Iterable[str] = (one.name for one in fields(RowFacts) if one.name != "label")
+    label = row.workload.name or row.case.split()[2]
+    return RowFacts(label=label, **{name: getattr(row, name) for name in names})

@@ -1,0 +1,17 @@
+"""The benchmark's defaults. The command reads them at start-up, so this imports nothing heavy."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+PEERS = ("onednn", "torch", "onnxruntime", "openvino")
+PASSES = 12
+TIMEOUT = 300.0
+MIN_EFFECT = 0.05
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str = "optimized"
+    peers: Collection[str] | None = None  # None: all that are installed
+    passes: int = PASSES
+    timeout: float = TIMEOUT

@@ -1,0 +1,157 @@
+"""The process that loads one runtime and times its calls."""
+
+import ctypes
+import importlib
+import os
+import pickle
+import signal
+import sys
+import time
+import timeit
+import tracemalloc
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from math import ceil
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from ...oracle.errors import GateError
+from . import yardstick
+from .jobs import Job, Prepared
+from .store import loaded
+
+_SAMPLE_SECONDS = 2e-4  # quicker calls are timed in batches
+_WARM_UP_SECONDS = 1e-3  # for the threads to wake and the caches to fill
+_SLOW_SECONDS = 0.03  # from here on a call is its own warm-up, and a turn is one call
+_LONG_SECONDS = 0.004  # from here on a turn has two samples, not three
+_PR_SET_PDEATHSIG = 1
+
+
+class Worker:
+    def __init__(self, runtime: str, backend: str, store: int) -> None:
+        self._name, self._backend, self._store = runtime, backend, store
+        self._slots: dict[str, Any] = {}
+
+    @cached_property
+    def _runtime(self) -> Any:
+        if self._name in ("onednn", "torch"):
+            return importlib.import_module(f".peers.{self._name.replace('torch', 'pytorch')}", __package__)
+        if self._name == "subject":
+            from .backend import Backend
+
+            return Backend(self._backend)
+        from .peers.graphs import GraphRuntime
+
+        return GraphRuntime(self._name)
+
+    def version(self) -> str:
+        return str((yardstick if self._name == "yardstick" else self._runtime).VERSION)
+
+    def describe(self) -> Any:
+        return self._runtime.describe()
+
+    def limits(self, threads: int) -> tuple[float, float]:
+        from ...optimized import machine
+
+        return machine.fma_peak(threads), machine.copy_bandwidth(threads)
+
+    def _load(self, job: Job) -> Job:
+        arrays = tuple(loaded(array, self._store, job.alignment) for array in job.arrays)
+        options = {name: loaded(value, self._store, job.alignment) for name, value in job.options.items()}
+        if job.route == "f32":
+            arrays = tuple(array.astype(np.float32) for array in arrays)
+            if options.get("bias") is not None:
+                options["bias"] = options["bias"].astype(np.float32)
+        return replace(job, arrays=arrays, options=options)
+
+    def prepare(self, slot: str, job: Job) -> None:
+        self._slots[slot] = self._runtime.prepare(self._load(job)).run
+
+    def prepare_yardstick(self, slot: str, kind: str, span: int, threads: int) -> None:
+        self._slots[slot] = yardstick.prepare(kind, span, threads)
+
+    def check(self, slot: str, job: Job, repeat: bool) -> tuple[Any, str, int | None]:
+        """Prepares the call and makes it. Gives its result, a description, and the memory that it took."""
+        job, runtime, scratch = self._load(job), self._runtime, None
+        prepared: Prepared = runtime.prepare(job)
+        result = prepared.run()
+        if repeat:
+            # Measured on a second preparation, so that imports and one-off tables do not count.
+            tracemalloc.start()
+            try:
+                prepared = runtime.prepare(job)
+                prepared.run()
+                peak = tracemalloc.get_traced_memory()[1]
+            finally:
+                tracemalloc.stop()
+            result = prepared.run()  # what is timed is a repeated call, so that is what gets judged
+            scratch = max(0, peak - _size(prepared.read(result)))
+        self._slots[slot] = prepared.run
+        return prepared.read(result), prepared.detail, scratch
+
+    def turn(self, slot: str, shape: tuple[int, int] | None) -> tuple[list[float], int]:
+        """Seconds per call for each sample, and the calls in a sample. `shape` repeats an earlier turn's."""
+        timer = timeit.Timer(self._slots[slot])
+        _spread_threads()
+        start, quickest = time.perf_counter(), timer.timeit(1)
+        if quickest >= _SLOW_SECONDS and shape in (None, (1, 1)):
+            quickest = quickest if shape else min(quickest, timer.timeit(1))
+            if shape or quickest >= _SLOW_SECONDS:
+                return [quickest], 1
+        while time.perf_counter() - start < _WARM_UP_SECONDS:
+            quickest = min(quickest, timer.timeit(1))
+        samples, iterations = shape or (
+            2 if quickest >= _LONG_SECONDS else 3,
+            ceil(_SAMPLE_SECONDS / max(quickest, 1e-8)),
+        )
+        return [total / iterations for total in timer.repeat(samples, iterations)], iterations
+
+    def release(self) -> None:
+        self._slots.clear()
+
+
+def _spread_threads() -> None:
+    """Moves the other threads off this one's CPU, then frees them all again.
+
+    Threads that wake together can land on one CPU, where a spinning barrier then costs whole time slices.
+    """
+    if sys.platform != "linux" or len(allowed := os.sched_getaffinity(0)) < 2:
+        return
+    own = {ctypes.CDLL(None).sched_getcpu()}
+    for thread in map(int, os.listdir("/proc/self/task")):
+        with suppress(OSError):  # the thread has ended
+            if thread != os.getpid() and os.sched_getaffinity(thread) == allowed:
+                os.sched_setaffinity(thread, allowed - own)
+                os.sched_setaffinity(thread, allowed)
+
+
+def _size(result: Any) -> int:
+    return sum(map(_size, result)) if isinstance(result, tuple) else int(getattr(result, "nbytes", 0))
+
+
+def serve(connection: Connection, worker: Worker) -> None:
+    while True:
+        try:
+            method, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            reply = pickle.dumps(("done", getattr(worker, method)(*arguments)), pickle.HIGHEST_PROTOCOL)
+        except NotImplementedError as error:
+            reply = pickle.dumps(("declined", str(error) or "not implemented"))
+        except (GateError, ImportError) as error:
+            reply = pickle.dumps(("failed", str(error)))
+        except Exception as error:
+            reply = pickle.dumps(("failed", f"{type(error).__name__}: {error}"))
+        connection.send_bytes(reply)
+
+
+if __name__ == "__main__":
+    if sys.platform == "linux":  # covers a parent killed outright, even where nothing sends SIGHUP
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    channel, store, runtime, backend = sys.argv[1:]
+    del sys.argv[1:]
+    serve(Connection(int(channel)), Worker(runtime, backend, int(store)))

@@ -1,0 +1,1 @@
+"""One HTML file that shows any number of results, and works offline."""

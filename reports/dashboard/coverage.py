@@ -1,0 +1,43 @@
+"""Cases checked by primitive, dtype and path, summed over the shards of one gate."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from ..results.verify import VerifyRun
+
+
+@dataclass
+class Cell:
+    checked: int = 0
+    skipped: int = 0
+    findings: int = 0
+    budget_used: float | None = None
+    paths: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    ops: dict[str, list[str]]  # each with its paths, the unreached ones too
+    dtypes: list[str]
+    cells: dict[tuple[str, str], Cell]
+
+
+def coverage_matrix(shards: list[VerifyRun]) -> Matrix:
+    cells: dict[tuple[str, str], Cell] = defaultdict(Cell)
+    paths: dict[str, set[str]] = defaultdict(set)
+    for run in shards:
+        for row in run.rows:
+            cell = cells[row.op, row.dtype]
+            cell.checked += row.checked
+            cell.skipped += row.skipped
+            cell.paths.update(row.paths)
+            paths[row.op].update(row.paths)
+            if row.budget_used is not None:
+                cell.budget_used = max(cell.budget_used or 0, row.budget_used)
+        for finding in run.new_findings:
+            if (finding.op, finding.dtype) in cells:
+                cells[finding.op, finding.dtype].findings += 1
+        for op, _, path in (name.partition(" ") for name in run.unreached):
+            paths[op].add(path)
+    dtypes = list(dict.fromkeys(dtype for _, dtype in cells))
+    return Matrix({op: sorted(names) for op, names in paths.items()}, dtypes, dict(cells))

@@ -1,0 +1,1 @@
+"""Tells a slower kernel from a noisy machine."""

@@ -1,0 +1,1 @@
+"""Stored results: their fields, and how they are written and read."""

@@ -1,0 +1,56 @@
+"""Opens a results file of either kind."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from ...oracle.errors import GateError
+from . import bench_json, verify
+from .bench import BenchRun
+from .verify import VerifyRun
+
+Run = BenchRun | VerifyRun
+_VERSIONS = {
+    bench_json.FORMAT: ("format_version", bench_json.VERSION),
+    verify.FORMAT: ("version", verify.VERSION),
+}
+
+
+class ResultsError(GateError):
+    """The message names the file and what is wrong with it."""
+
+
+def read_results(path: Path) -> Run:
+    try:
+        raw = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ResultsError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ResultsError(f"{path} is damaged or is not JSON: {error}") from None
+    kind = str(raw.get("format")) if isinstance(raw, dict) else ""
+    if kind not in _VERSIONS:
+        raise ResultsError(
+            f"{path} was not written by `kernelgate bench --json` or `kernelgate verify --json`"
+        )
+    key, newest = _VERSIONS[kind]
+    if raw.get(key) != newest:
+        raise ResultsError(
+            f"{path} has format version {raw.get(key)!r}, and this release reads {newest}; upgrade kernelgate"
+        )
+    try:
+        run: Run
+        if kind == verify.FORMAT:
+            run = replace(msgspec.convert(raw, VerifyRun), source=str(path))
+        else:
+            run = bench_json.from_document(raw, str(path))
+        moment(run)
+    except (ValueError, OverflowError, msgspec.ValidationError) as error:
+        raise ResultsError(f"{path} is damaged: {error}") from None
+    return run
+
+
+def moment(run: Run) -> datetime:
+    return datetime.fromisoformat(run.datetime).astimezone(UTC)
