@@ -43,7 +43,7 @@ def judge_run(run: Run) -> Iterator[Statement]:
     if isinstance(run, VerifyRun):
         new, known = len(run.new_findings), len(run.findings) - len(run.new_findings)
         counts = (
-            f"{run.checked:,} cases checked, {run.skipped:,} skipped, {new} findings"
+            f"{run.checked:,} cases checked, {run.skipped:,} skipped, {new} finding{'s' * (new != 1)}"
             + f", {known} known" * bool(known)
         )
         yield Statement(
@@ -100,5 +100,5 @@ def changes_table(comparison: Comparison) -> Table:
         if change.verdict != "same"
     ]
     return Table(
-        "Changes against the baseline", ("Verdict", "Row", "Time", "p (slower)"), rows, numeric=(2, 3)
+        "Changes against the baseline", ("Verdict", "Row", "Time", "Corrected p"), rows, numeric=(2, 3)
     )

@@ -29,7 +29,8 @@ _PALETTE = (
     "#b59b00",
     "#5f6b7a",
 )
-_RATIO_TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500)
+_LOG_TICKS = [step * 10.0**power for power in range(-4, 6) for step in (1, 2, 5)]
+_SPEED_HEIGHT = 430
 
 
 def _text(text: str) -> str:
@@ -110,7 +111,7 @@ def error_budget(matrix: Matrix) -> Figure | None:
     ]
     x = _title("largest error / allowed error, on random data") | {"tickformat": ".0%", "range": [0, 1.08]}
     y = {"autorange": "reversed", "type": "category", "showgrid": False, "ticksuffix": " "}
-    return _figure(traces, 90 + 32 * len(matrix.ops), x, y, shapes=[_vertical_line(1)], showlegend=True)
+    return _figure(traces, 90 + 28 * len(matrix.ops), x, y, shapes=[_vertical_line(1)], showlegend=True)
 
 
 def ratios(scored: list[Score], lines: list[Standing]) -> Figure | None:
@@ -139,14 +140,14 @@ def ratios(scored: list[Score], lines: list[Standing]) -> Figure | None:
             "geometric mean", [(line.ratio, level, line.value) for level, line in judged], marker=diamond
         ),
     ]
-    x = _title("peer's time / this backend's") | {"type": "log", "tickvals": _RATIO_TICKS, "ticksuffix": "x"}
+    x = _title("peer's time / this backend's") | {"type": "log", "tickvals": _LOG_TICKS, "ticksuffix": "x"}
     y = {
         "tickvals": list(range(len(names))),
         "ticktext": [f"{_text(name)} " for name in names],
         "showgrid": False,
     }
     y["range"] = [len(names) - 0.5, -0.5]
-    return _figure(traces, max(260, 90 + 26 * len(names)), x, y, shapes=[_vertical_line(1)])
+    return _figure(traces, _SPEED_HEIGHT, x, y, shapes=[_vertical_line(1)])
 
 
 def roofline(run: BenchRun, scored: list[Score]) -> Figure | None:
@@ -179,7 +180,12 @@ def roofline(run: BenchRun, scored: list[Score]) -> Figure | None:
     ]
     traces.append(_points("limit", roof, mode="lines", line={"color": _INK, "width": 1.5}))
     x = _title("FLOP per byte") | {"type": "log", "range": [log10(corners[0]), log10(corners[2])]}
-    return _figure(traces, 430, x | {"dtick": 1}, _title("GFLOP/s") | {"type": "log", "dtick": 1})
+    return _figure(
+        traces,
+        _SPEED_HEIGHT,
+        x | {"tickvals": _LOG_TICKS},
+        _title("GFLOP/s") | {"type": "log", "tickvals": _LOG_TICKS},
+    )
 
 
 def history(steps: list[Step]) -> Figure:

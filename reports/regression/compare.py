@@ -28,7 +28,7 @@ Verdict = Literal["slower", "unsure", "same", "faster"]
 class Change:
     facts: RowFacts
     factor: float  # new time / old time, each relative to its yardstick
-    p_value: float  # that it slowed by no more than the minimum effect, corrected for the number of rows
+    p_value: float  # of a change past the minimum effect, in its direction, corrected for the number of rows
     verdict: Verdict
 
 
@@ -133,7 +133,7 @@ def compare(new: BenchRun, old: BenchRun, min_effect: float = MIN_EFFECT) -> Com
             verdict = "faster"
         elif factor > 1 + 2 * min_effect:
             verdict = "unsure"
-        comparison.changes.append(Change(row.facts, factor, float(p_slower), verdict))
+        comparison.changes.append(Change(row.facts, factor, float(min(p_slower, p_faster)), verdict))
     comparison.changes.sort(key=lambda change: -change.factor)
     return comparison
 
