@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...problems import (
+    DTYPES,
     FLOATS,
     Conv,
     Padding,
@@ -97,11 +98,10 @@ def _checked(**given: Any) -> dict[str, Any]:
     return operands
 
 
-def _check_out(out: Any, shape: Shape, dtype: np.dtype[Any], operands: dict[str, Any]) -> None:
+def _check_out(out: Any, shape: Shape, operands: dict[str, Any]) -> None:
     if not (arrays.is_on_device(out) or isinstance(out, np.ndarray)):
         raise ProblemError(f"out is a {type(out).__name__}; give a NumPy or PyOpenCL array")
     check_shape("out", out.shape, shape)
-    resolve_dtype("out", out.dtype, [dtype_name(dtype)])
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ProblemError("out is read-only; give a writeable array")
     if arrays.is_on_device(out) and arrays.overlaps_itself(out):
@@ -131,9 +131,12 @@ def _run(
     out: Any,
     out_dtype: Any,
 ) -> Any:
-    dtype = operands["dy"].dtype if out_dtype is None else resolve_dtype("out_dtype", out_dtype, FLOATS)
-    if out is not None:
-        _check_out(out, shape, dtype, operands)
+    allowed = FLOATS if out_dtype is None else (dtype_name(resolve_dtype("out_dtype", out_dtype, FLOATS)),)
+    if out is None:
+        dtype = operands["dy"].dtype if out_dtype is None else DTYPES[allowed[0]]
+    else:
+        _check_out(out, shape, operands)
+        dtype = resolve_dtype("out", out.dtype, allowed)
     resident = {
         name: array for name, array in (operands | {"out": out}).items() if arrays.is_on_device(array)
     }

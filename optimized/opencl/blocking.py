@@ -67,8 +67,10 @@ class Stage(NamedTuple):
 
     def fetched_bytes(self, itemsize: int, channels_last: bool) -> int:
         run = self.planes if channels_last else self.columns
-        # Each run is a request of its own, and a piece of a row starts anywhere in a sector.
-        sectors = ceil_div(run * itemsize, _SECTOR_BYTES) + (1 if channels_last else 3)
+        # Each run is a request of its own. A piece of a row also starts anywhere in a sector, and so does
+        # a block of channels unless their count is a power of two.
+        overhead = 1 + (run.bit_count() > 1) if channels_last else 3
+        sectors = ceil_div(run * itemsize, _SECTOR_BYTES) + overhead
         return self.planes * self.rows * self.columns // run * sectors * _SECTOR_BYTES
 
 

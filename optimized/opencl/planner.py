@@ -20,6 +20,7 @@ _RESIDENT_GROUPS = 4
 _LOCAL_BYTES = 48 * 1024  # more would leave room for fewer of them
 _DRIVER_LOCAL_BYTES = 64  # some drivers keep a few bytes for themselves
 _MAX_PARTIALS = 128  # one work-item of the second kernel adds them all
+_PARTIAL_COST = 64  # of its waiting for each, in the cost model's units
 _MAX_PARTIAL_ELEMENTS = 2**23
 
 
@@ -187,9 +188,9 @@ def _lane_options(
         _even_parts(ceil_div(columns, SPAN), choices.max_spans or size),
     ):
         most_groups = min(size // (s * r * c * k * spans), groups if (c, k) == (counts.c, counts.k) else 1)
-        # Powers of two keep channels-last blocks on cache sectors.
-        for shift in range(most_groups.bit_length()):
-            yield Lanes(spans, 1, s, r, c, k, 1 << shift)
+        # Powers of two keep channels-last blocks on cache sectors; the most that fit leave fewest idle.
+        for g in sorted({1 << shift for shift in range(most_groups.bit_length())} | {most_groups} - {0}):
+            yield Lanes(spans, 1, s, r, c, k, g)
 
 
 def _tallest(tile: Tile, lanes: Lanes, height: int, limits: Limits, choices: Choices) -> Blocking | None:
@@ -215,10 +216,12 @@ def _share_out(plan: WeightPlan, window_cost: float, limits: Limits) -> tuple[in
     def cost(option: tuple[int, int]) -> tuple[float, int, int]:
         images, bands = option
         windows = images * ceil_div(plan.row_blocks, bands) * plan.column_blocks
-        per_unit = ceil_div(weight_blocks * ceil_div(batch, images) * bands, limits.units)
+        partials = ceil_div(batch, images) * bands
+        per_unit = ceil_div(weight_blocks * partials, limits.units)
         # A unit with too few work-groups waits on memory, and the last to finish runs alone.
         turns = max(per_unit, _RESIDENT_GROUPS) + 1
-        return turns * (windows * window_cost + plan.blocking.reduction_cost), -images, bands
+        work = windows * window_cost + plan.blocking.reduction_cost
+        return turns * work + partials * _PARTIAL_COST, -images, bands
 
     return min(options, key=cost)
 

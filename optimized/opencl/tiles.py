@@ -10,6 +10,7 @@ SPAN = 4  # columns of dy for one work-item: one 16-byte read of local memory
 REGISTER_BUDGET = 124
 # A compute unit multiplies 128 values in a cycle but reads 32 from local memory: a quad costs 16 FMA slots.
 QUAD_COST = 16
+MAX_UNROLLED_FMAS = 2048  # 32 KiB of code: the inner loop should stay in the instruction cache
 
 
 class Tile(NamedTuple):
@@ -32,6 +33,10 @@ class Tile(NamedTuple):
     def registers(self) -> int:
         return self.sums + self.k * self.r * SPAN + 4 * self.line_quads
 
+    @property
+    def unrolled_fmas(self) -> int:
+        return self.r * self.sums * SPAN
+
     def cycles(self, rows: int) -> float:
         """The time to walk down `rows` lines, in FMA slots. Reads and arithmetic overlap, but not fully."""
         arithmetic = rows * self.sums * SPAN
@@ -53,8 +58,12 @@ def best_tiles(whole: Tile, count: int = 6) -> list[Tile]:
     """The tiles whose inner loops cover one group's weights soonest."""
     # Tiles side by side must start on a quad.
     widths = {width for width in (4, 8, 12, 16) if width < whole.s} | {min(whole.s, 16)}
-    heights = {ceil_div(whole.r, parts) for parts in range(1, whole.r + 1)[:32]} | {1, min(whole.r, 8)}
+    heights = {ceil_div(whole.r, parts) for parts in range(1, 33)} | {1, min(whole.r, 8)}
     outputs, inputs = ({min(size, channels) for size in (1, 2, 3, 4, 8)} for channels in whole[:2])
     tiles = map(Tile._make, product(outputs, inputs, heights, widths))
-    fitting = [tile for tile in tiles if tile.registers <= REGISTER_BUDGET]
+    fitting = [
+        tile
+        for tile in tiles
+        if tile.registers <= REGISTER_BUDGET and tile.unrolled_fmas <= MAX_UNROLLED_FMAS
+    ]
     return sorted(fitting, key=lambda tile: (tile.counts(whole).sums * tile.cycles(rows=8), tile))[:count]

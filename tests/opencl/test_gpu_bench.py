@@ -1,0 +1,72 @@
+"""The benchmark's verdicts and plumbing. Its figures are not judged."""
+
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from kernelgate import reference
+from kernelgate.problems import parse_descriptor
+from kernelgate.reports import gpu_bench
+from kernelgate.reports.gpu_bench import Row
+
+SHAPE = "g16mb2ic16oc16ih9kh7ph3"
+
+
+def run(*arguments):
+    pytest.importorskip("torch")
+    pytest.importorskip("kernelgate.optimized.opencl", exc_type=ImportError)
+    return CliRunner().invoke(gpu_bench.main, ["--torch-device", "cpu", "--rounds", "2", *arguments])
+
+
+def test_a_run_times_both_layouts(tmp_path):
+    result = run("--shapes", SHAPE, "--json", str(tmp_path / "gpu.json"))
+    assert result.exit_code == 0, result.output
+    assert "not on a GPU" in result.output
+    rows = json.loads((tmp_path / "gpu.json").read_text())["rows"]
+    assert [row["dtype"] for row in rows] == ["f32", "bf16"]
+    assert all(tuple(row["ours"]) == tuple(row["peer"]) == gpu_bench.LAYOUTS for row in rows)
+
+
+def test_a_wrong_kernel_is_not_timed(monkeypatch):
+    opencl = pytest.importorskip("kernelgate.optimized.opencl", exc_type=ImportError)
+    right = opencl.conv_backward_weights
+    monkeypatch.setattr(
+        opencl, "conv_backward_weights", lambda x, dy, **options: right(x[1:], dy[1:], **options)
+    )
+    result = run("--shapes", SHAPE, "--dtype", "f32")
+    assert result.exit_code == 1
+    assert "WRONG" in result.output
+    assert "failed" in result.output
+
+
+def test_a_problem_that_the_peer_cannot_take_is_refused():
+    result = run("--shapes", "ic2oc2iw9kw3")
+    assert result.exit_code == 2
+    assert "give 2-D problems" in result.output
+
+
+def test_every_group_is_judged():
+    draw, _ = gpu_bench.draws_for(parse_descriptor("g16mb2ic32oc48ih5kh3ph1")[0], "f32")
+    dw = reference.conv_backward_weights(*draw.operands("channels_last"), **draw.options).astype(np.float32)
+    assert draw.judge(dw) is None
+    for channel in range(len(dw)):
+        wrong = dw.copy()
+        wrong[channel, 1, 2, 0] += 1 + abs(dw).max()
+        assert draw.judge(wrong)
+
+
+def test_targets_cover_their_own_rows():
+    def row(family, speedup):
+        return Row("", family, "f32", ours={"a": 1.0, "b": 2.0}, peer={"a": 99.0, "b": speedup})
+
+    rows = [row("depthwise 7+", 1), row("depthwise 13+", 4), row("narrow groups", 16), row("dense", 0.01)]
+    broad, large = gpu_bench.targets_table(rows, on_gpu=True).rows
+    assert broad[2:] == ["3", "4", "2", "2", "met"]
+    assert large[2:] == ["1", "4", "2", "5", "missed"]
+
+
+def test_the_built_in_rows_cover_each_family():
+    families = {gpu_bench.family_of(problem) for problem in gpu_bench._problems(None, None)}
+    assert families == {"dense", "narrow groups", "small depthwise", "depthwise 7+", "depthwise 13+"}
