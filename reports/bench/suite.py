@@ -147,7 +147,7 @@ def standard_rows() -> Iterator[Row]:
         yield from rows_of("resnet 3x3 14px", "conv_int8", f"{weights} +serial")
         yield from rows_of("resnet 1x1", "conv_int8", weights, REQUANTISED)
         yield from rows_of("resnet stem", "conv_int8", weights, REQUANTISED)
-        yield from rows_of("odd 3x3", "conv_int8", f"{weights} s8")
+        yield from rows_of("odd 3x3", "conv_int8", weights or "s8")
     yield from rows_of("mobilenet 3x3", "conv_int8", "", REQUANTISED)
     yield from rows_of("resnext 4 wide", "conv_int8", "", REQUANTISED)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ....oracle.interop import to_torch
 from ....problems import DTYPES, Array, Conv, Pool, dtype_name
 from ..jobs import Job, Prepared
 from . import dnnl
@@ -72,29 +73,53 @@ def _best_time(prepared: Prepared) -> float:
 
 
 def _bind(job: Job, recipe: _Recipe) -> Prepared:
-    primitive, memories, casts = recipe.primitive, dict(recipe.ready), []
+    primitive, memories, casting = recipe.primitive, dict(recipe.ready), job.route == "cast"
     for role, array in (recipe.data | recipe.constants).items():
         memories[role] = primitive.allocate(role)
-        load = dnnl.reorder(Memory.over(array), memories[role])
-        load()
-        if role in recipe.data:
-            casts.append(load)
-    memories[recipe.output] = primitive.allocate(recipe.output)
-    result = np.empty_like(job.arrays[0], DTYPES[_result_type(job)], shape=recipe.shape)
-    store = dnnl.reorder(memories[recipe.output], Memory.over(result))
-    execute = primitive.bind(memories)
-
-    def cast_and_execute() -> int:
-        return sum(step() for step in (*casts, execute, store))
+        dnnl.reorder(Memory.over(array.astype(np.float32) if casting else array), memories[role])()
+    output = memories[recipe.output] = primitive.allocate(recipe.output)
+    run = primitive.bind(memories)
+    if casting:
+        run = _between_casts(job, run, [memories[role] for role in recipe.data], output)
 
     def read(status: int) -> Array:
-        if status or store():
+        result = np.empty_like(job.arrays[0], DTYPES[_types(job)[1]], shape=recipe.shape)
+        if status or dnnl.reorder(output, Memory.over(result))():
             raise RuntimeError("oneDNN could not execute the primitive")
         if recipe.output == DIFF_WEIGHTS and isinstance(job.problem, Conv):
-            return result.reshape(job.problem.w_shape)
-        return result
+            result = result.reshape(job.problem.w_shape)
+        return result.astype(DTYPES[_result_type(job)], copy=False)
 
-    return Prepared(cast_and_execute if job.route == "cast" else execute, read, primitive.name)
+    return Prepared(run, read, primitive.name)
+
+
+def _between_casts(
+    job: Job, execute: Callable[[], int], inputs: list[Memory], output: Memory
+) -> Callable[[], int]:
+    """The 16-bit tensors are held in the primitive's own layout, so each cast is one flat copy."""
+    wide = [memory.buffer.view(np.float32) for memory in inputs]
+    widen = [_cast(array.astype(job.arrays[0].dtype), array, job.threads) for array in wide]
+    sums = output.buffer.view(np.float32)
+    narrow = _cast(sums, np.empty_like(sums, DTYPES[_result_type(job)]), job.threads)
+
+    def run() -> int:
+        for cast in widen:
+            cast()
+        status = execute()
+        narrow()
+        return status
+
+    return run
+
+
+def _cast(source: Array, target: Array, threads: int) -> Callable[[], Any]:
+    """PyTorch's where it is installed: oneDNN's own are scalar loops on CPUs without 16-bit instructions."""
+    try:
+        import torch
+    except ImportError:
+        return partial(np.copyto, target, source, "unsafe")
+    torch.set_num_threads(threads)
+    return partial(to_torch(target, "cpu").copy_, to_torch(source, "cpu"))
 
 
 def _result_type(job: Job) -> str:
@@ -221,7 +246,7 @@ def _poolings(job: Job) -> Iterator[Callable[[], _Recipe]]:
         ready = {}
         if algorithm == dnnl.POOL_MAX:
             memories = {role: forward.allocate(role) for role in (SRC, DST, dnnl.WORKSPACE)}
-            dnnl.reorder(Memory.over(job.arrays[1]), memories[SRC])()
+            dnnl.reorder(Memory.over(job.arrays[1].astype(DTYPES[reads])), memories[SRC])()
             forward.bind(memories)()
             ready[dnnl.WORKSPACE] = memories[dnnl.WORKSPACE]
         return _Recipe(backward, {DIFF_DST: job.arrays[0]}, DIFF_SRC, problem.x_shape, ready=ready)

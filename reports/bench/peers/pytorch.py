@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ....problems import DTYPES, Array, Conv, Pool
+from ....oracle.interop import to_numpy, to_torch
+from ....problems import Array, Conv, Pool
 from ..jobs import Job, Prepared
 
 VERSION = str(torch.__version__)
@@ -30,29 +31,20 @@ def prepare(job: Job) -> Prepared:
         if job.options.get(name) is not None
     }
     if job.route != "cast":
-        return Prepared(partial(_with_post_ops(job, tensors, extras), *tensors), _array)
+        return Prepared(partial(_with_post_ops(job, tensors, extras), *tensors), to_numpy)
 
     narrow, wide = tensors[0].dtype, [tensor.float() for tensor in tensors]
     compute = _with_post_ops(job, wide, extras)
     if job.interface == "plan" and job.op in ("conv", "conv_backward_data", "linear"):
         tensors[1] = wide[1]  # a plan converts its weights once
-    return Prepared(lambda: compute(*[tensor.float() for tensor in tensors]).to(narrow), _array)
+    return Prepared(lambda: compute(*[tensor.float() for tensor in tensors]).to(narrow), to_numpy)
 
 
 def _tensor(array: Array, layout: str | None) -> Any:
-    if array.dtype == DTYPES["bf16"]:
-        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    else:
-        tensor = torch.from_numpy(array)
+    tensor = to_torch(array, "cpu")
     if layout == "channels_last" and array.ndim in _CHANNELS_LAST:
         return tensor.contiguous(memory_format=_CHANNELS_LAST[array.ndim])
     return tensor.contiguous()
-
-
-def _array(tensor: Any) -> Any:
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(DTYPES["bf16"])
-    return tensor.numpy()
 
 
 def _with_post_ops(job: Job, tensors: list[Any], extras: dict[str, Any]) -> Callable[..., Any]:
