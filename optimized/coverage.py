@@ -1,0 +1,111 @@
+"""The paths that the gate must reach: each strategy, and the blocked layouts, on each instruction set."""
+
+import functools
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..problems import Array, Conv, Problem
+from .blocked import Blocked, pack
+from .builds import instruction_sets
+from .planning.integer import cannot_saturate
+from .planning.request import Force
+from .planning.strategies import STRATEGIES, applicable
+from .plans import Plan
+from .routines import DESCRIPTIONS, PRIMITIVES, positional_names
+
+_TEAM_SPLITS = ("in_channels", "out_channels", "filter_rows")
+_CACHES = (None, 1024, 16384)  # the small ones make small problems take every blocked loop
+
+
+def _variants(strategy: str) -> dict[str, Force]:
+    if strategy == "teams":
+        return {f"teams_{split}": Force(strategy, split=split) for split in _TEAM_SPLITS}
+    if strategy == "task_list":
+        return {
+            "task_list": Force(strategy, padded=False, loop_order="in_channels"),
+            "task_list_padded": Force(strategy, padded=True, loop_order="out_channels"),
+        }
+    return {strategy: Force(strategy)}
+
+
+def _halved(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The same sums from weights that cannot saturate: each channel twice, with half of its weight."""
+    x, w = arguments["x"], arguments["w"]
+    halves = np.stack([w // 2, w - w // 2], axis=2).reshape(w.shape[0], 2 * w.shape[1], *w.shape[2:])
+    return {"x": np.repeat(x, 2, axis=1), "w": halves}
+
+
+def _packed(op: str, arguments: dict[str, Any], choice: int) -> dict[str, Any]:
+    blocks = ((32, 32), (3, 6), (16, 2))[choice % 3]
+    data, weights = ("NCNC", "KCCK") if op == "linear" else ("nChw16c", "KCRSck")
+    packed: dict[str, Any] = {
+        name: pack(arguments[name], data, blocks if op == "linear" else None)
+        for name in ("x", "dy", "indices")
+        if arguments.get(name) is not None
+    }
+    if "w" in arguments and (op != "conv_backward_data" or arguments.get("groups", 1) == 1):
+        packed["w"] = pack(arguments["w"], weights, blocks)
+    if op == "conv_backward_weights":
+        packed["weight_layout"] = weights
+    return packed | {"out": None}
+
+
+def _unpacked(result: Any, out: Array | None) -> Any:
+    if isinstance(result, tuple):
+        return _unpacked(result[0], out), _unpacked(result[1], None)
+    plain = result.unpack() if isinstance(result, Blocked) else result
+    if out is not None:
+        out[...] = plain
+    return plain if out is None else out
+
+
+def _forced(op: str, force: Force, primitive: Callable[..., Any]) -> Callable[..., Any]:
+    names = positional_names(DESCRIPTIONS[op])
+
+    @functools.wraps(primitive)
+    def path(*arrays: Array, **options: Any) -> Any:
+        # The shapes pick the remaining variations, so that a case replays as it first ran.
+        choice = zlib.crc32(repr([array.shape for array in arrays]).encode())
+        arguments = dict(zip(names, arrays, strict=False)) | options
+        arguments["force"] = replace(force, cache=_CACHES[choice % 3], poison=True)
+        if force.strategy is None:
+            return _unpacked(primitive(**arguments | _packed(op, arguments, choice // 3)), options.get("out"))
+        if force.strategy == "byte_quads":
+            if not cannot_saturate(arguments["w"]):
+                arguments |= _halved(arguments)
+        elif choice // 3 % 2:
+            return primitive(**arguments)
+        return Plan(op, **arguments)(*(arguments[name] for name in names if name in ("x", "dy")))
+
+    return path
+
+
+def _forces(op: str, strategies: Iterable[str]) -> dict[str, Force]:
+    forces = {name: force for each in strategies for name, force in _variants(each).items()}
+    return {
+        f"{isa}/{name}": replace(force, isa=isa)
+        for isa in instruction_sets()
+        for name, force in (forces | {"blocked": Force()}).items()
+    }
+
+
+@functools.cache
+def paths(op: str) -> dict[str, Callable[..., Any]]:
+    return {name: _forced(op, force, PRIMITIVES[op]) for name, force in _forces(op, STRATEGIES[op]).items()}
+
+
+def paths_for(op: str, problem: Problem, dtype: str, accuracy: str) -> list[str]:
+    strategies = applicable(op, problem, accuracy)
+    if isinstance(problem, Conv) and 2 * 255 * 128 * prod(problem.w_shape[1:]) >= 2**31:
+        strategies = [name for name in strategies if name != "byte_quads"]  # halving doubles the terms
+    return _path_names(op, tuple(strategies))
+
+
+@functools.cache
+def _path_names(op: str, strategies: tuple[str, ...]) -> list[str]:
+    return list(_forces(op, strategies))

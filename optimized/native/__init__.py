@@ -1,0 +1,1 @@
+"""The compiled parts: one launcher, and one build of the kernels per instruction set."""

@@ -1,0 +1,54 @@
+"""The loops. This one source is compiled once per instruction set.
+
+A kernel does one task of one job on one thread; the launcher owns the threads. Inline functions that
+take sizes or types are templates: they are always inlined, and called with constants.
+"""
+
+from libc.math cimport INFINITY, NAN
+from libc.stdlib cimport llabs
+from libc.string cimport memcpy, memset
+
+from jobs cimport *
+
+include "loops/vectors.pxi"
+include "loops/regions.pxi"
+include "loops/move.pxi"
+include "loops/staging.pxi"
+include "loops/epilogue.pxi"
+include "loops/microkernel.pxi"
+include "loops/panels.pxi"
+include "loops/direct.pxi"
+include "loops/planar.pxi"
+include "loops/dot.pxi"
+include "loops/gradient.pxi"
+include "loops/lane_tile.pxi"
+include "loops/lanes.pxi"
+include "loops/winograd_transforms.pxi"
+include "loops/winograd.pxi"
+include "loops/pool_sweep.pxi"
+include "loops/pooling.pxi"
+include "loops/peak.pxi"
+
+VECTOR_LANES = LANES
+VECTOR_REGISTERS = REGISTERS
+SPIN_FLOPS = 2 * LANES * PEAK_CHAINS
+ADDRESSES = {
+    "bias_gradient": <address>bias_gradient,
+    "clear": <address>clear,
+    "copy": <address>copy,
+    "direct": <address>direct,
+    "dot": <address>dot,
+    "lanes": <address>lanes,
+    "lanes_gradient": <address>lanes_gradient,
+    "pack": <address>pack,
+    "planar": <address>planar,
+    "pool": <address>pool,
+    "scatter": <address>scatter,
+    "spin": <address>spin,
+    "unpack": <address>unpack,
+    "weight_gradient": <address>weight_gradient,
+    "winograd": <address>winograd,
+    "winograd_gradient": <address>winograd_gradient,
+    "winograd_pack": <address>winograd_pack,
+    "winograd_unpack": <address>winograd_unpack,
+}

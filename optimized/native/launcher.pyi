@@ -1,0 +1,48 @@
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...problems import Array
+from ..routines import Hooks
+
+def default_threads() -> int: ...
+def cpu_features() -> dict[str, bool]: ...
+def level2_cache() -> int: ...
+
+class Program:
+    threads: int
+    def __init__(self, steps: Sequence[tuple[int, object, Array, Array, bool]], threads: int) -> None: ...
+
+class Output:
+    def __init__(self, slot: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> None: ...
+
+class Routine:
+    hooks: Hooks
+    granted_threads: int
+    def __init__(
+        self,
+        program: Program,
+        slots: Sequence[int],
+        outputs: list[Output],
+        constants: Mapping[Any, Array],
+        out: int,
+        shared_slot: int,
+        shared_size: int,
+        poison: bool,
+        hooks: Hooks,
+    ) -> None: ...
+    def run(self, arrays: list[Array], workspaces: list[Any]) -> Any: ...
+
+class Dispatcher:
+    def __init__(
+        self,
+        build: Callable[[tuple[Any, ...], dict[str, Any], list[str]], Routine],
+        positional: tuple[str, ...],
+        operands: frozenset[str],
+        blocked: type,
+        private: bool,
+    ) -> None: ...
+    def find(self, args: tuple[Any, ...], keywords: dict[str, Any], arrays: list[Array]) -> Routine: ...
+    def call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
+    def scratch_bytes(self) -> int: ...

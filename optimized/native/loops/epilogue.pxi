@@ -1,0 +1,148 @@
+# What every forward kernel does to its sums: bias, multiply, add, activation, then one rounding.
+
+cdef enum:
+    COMPENSATION, BIAS, MULTIPLY, ADD, MASK, OPERANDS
+
+cdef struct Pass:  # one row of pixels
+    address sums
+    i64 sums_step
+    address operands[OPERANDS]  # zero where absent
+    i64 steps[OPERANDS]
+    i64 pixels
+    i64 width  # bytes of channels
+
+
+cdef inline vf exp_of_negative(vf x) noexcept nogil:
+    """exp(x) for x <= 0, as 2^n exp(r) with |r| <= ln(2) / 2."""
+    x = vmax(vsplat(-110), x)
+    cdef vf n = round_to_even(x * vsplat(1.4426950408889634))
+    # ln(2) in two parts; the first is short enough for its product with n to be exact.
+    cdef vf r = vfma(n, vsplat(-1.4286068203094173e-06), vfma(n, vsplat(-0.693145751953125), x))
+    cdef vf series = vfma(r, vsplat(1.0 / 5040), vsplat(1.0 / 720))
+    series = vfma(vfma(vfma(series, r, vsplat(1.0 / 120)), r, vsplat(1.0 / 24)), r, vsplat(1.0 / 6))
+    series = vfma(vfma(series, r, vsplat(0.5)), r * r, r) + vsplat(1)
+    # Scaling in two steps lets the result fall gradually into the subnormals.
+    return series * vfrom_bits(vleft(vwrapping_add(vtruncate(n), visplat(127 + 64)), 23)) * vsplat(2.0 ** -64)
+
+
+cdef vf sigmoid(vf z) noexcept nogil:
+    cdef vf small = exp_of_negative(-absolute(z))
+    return vselect(vgreater(z, vsplat(0)), vsplat(1), small) / (vsplat(1) + small)
+
+
+cdef vf pade_sigmoid(vf z) noexcept nogil:
+    """(tanh(z / 2) + 1) / 2 by the 7/8 approximant, which turns back past 4.97: clamp on the argument."""
+    cdef vf x = z * vsplat(0.5), s = x * x
+    cdef vf odd = vfma(vfma(vfma(vsplat(36), s, vsplat(6930)), s, vsplat(270270)), s, vsplat(2027025))
+    cdef vf even = vfma(vfma(vfma(s + vsplat(630), s, vsplat(51975)), s, vsplat(945945)), s, vsplat(2027025))
+    cdef vf tanh = vselect(vgreater(x, vsplat(4.97)), vsplat(1), x * odd / even)
+    return vfma(vselect(vgreater(vsplat(-4.97), x), vsplat(-1), tanh), vsplat(0.5), vsplat(0.5))
+
+
+cdef inline vi post_process(bint integer, bint simple, const Job* job, const Pass* row) noexcept nogil:
+    """`simple` leaves out all but the commonest steps. A negative lane in the result is an s32 overflow."""
+    cdef Pass p = row[0]
+    cdef address* operand = p.operands
+    cdef int activation = job.epilogue.activation, k
+    cdef bint saturate = item_size(job.target.type) == 1
+    cdef vf v, zero_point = vsplat(job.epilogue.zero_point)
+    cdef vf lowest = vsplat(0 if job.target.type == U8 else -128), highest = lowest + vsplat(255)
+    cdef vi total, bias, overflow = visplat(0)
+    cdef i64 _pixel, c
+    for _pixel in range(p.pixels):
+        for c from 0 <= c < p.width by VECTOR:
+            v = vload(p.sums + c)
+            if integer:
+                total = vbits(v)
+                if operand[COMPENSATION]:
+                    total = vwrapping_add(total, vbits(vload(operand[COMPENSATION] + c)))
+                if operand[BIAS]:
+                    bias = vbits(vload(operand[BIAS] + c))
+                    overflow |= ~(total ^ bias) & (total ^ vwrapping_add(total, bias))
+                    total = vwrapping_add(total, bias)
+                if not operand[MULTIPLY]:
+                    vstore(p.sums + c, vfrom_bits(total))
+                    continue
+                v = vto_float(total)
+            elif operand[BIAS]:
+                v = v + vload(operand[BIAS] + c)
+            if integer or not simple and operand[MULTIPLY]:
+                v = v * vload(operand[MULTIPLY] + c)
+            if not simple and operand[ADD]:
+                v = v + vload(operand[ADD] + c)
+            if not simple and operand[MASK]:
+                vstore(operand[MASK] + c, vselect(vgreater(v, vsplat(0)), vsplat(1), vsplat(0)))
+            if activation == RELU:
+                v = vmax(vsplat(0), v)
+            elif not simple and activation != IDENTITY:
+                v = sigmoid(v) if activation == SIGMOID else pade_sigmoid(v)
+            if integer:
+                v = v + zero_point
+                if saturate:
+                    v = round_to_even(vmin(vmax(v, lowest), highest))
+            vstore(p.sums + c, v)
+        p.sums += p.sums_step
+        for k in range(OPERANDS):
+            operand[k] += p.steps[k]
+    return overflow
+
+
+cdef vi post_process_row(const Job* job, const Pass* p) noexcept nogil:
+    cdef bint integer = job.epilogue.integer
+    if p.operands[ADD] or p.operands[MASK] or job.epilogue.activation > RELU or p.operands[MULTIPLY] and not integer:
+        return post_process(integer, False, job, p)
+    return post_process(True, True, job, p) if integer else post_process(False, True, job, p)
+
+
+cdef Patch fetch_operand(Scratch* scratch, int bin, const View* view, Region region) noexcept nogil:
+    """An operand that repeats along an axis is fetched once."""
+    cdef int axis
+    for axis in range(5):
+        if axis != C and view.stride[axis] == 0:
+            region.span[axis] = Span(0, 1)
+    cdef Patch patch = fetch(scratch, bin, view, region, float_vectors())
+    for axis in range(5):
+        if axis != C and view.stride[axis] == 0:
+            patch.stride[axis] = 0
+    return patch
+
+
+cdef inline bint has_post_ops(const Epilogue* e) noexcept nogil:
+    return e.activation != IDENTITY or max(e.compensation.slot, e.bias.slot, e.multiply.slot, e.add.slot, e.mask.slot) != ABSENT
+
+
+cdef void apply_post_ops(const Job* job, const Patch* sums, Region region, Scratch* scratch) noexcept nogil:
+    cdef const Epilogue* e = &job.epilogue
+    cdef const View* views[OPERANDS]
+    views[:] = [&e.compensation, &e.bias, &e.multiply, &e.add, &e.mask]
+    cdef Patch operands[OPERANDS]
+    cdef Pass p
+    cdef int k
+    memset(operands, 0, sizeof(operands))
+    for k in range(OPERANDS):
+        if views[k].slot != ABSENT and k == MASK:
+            operands[k] = new_patch(scratch, OPERAND_BINS + k, &region, F32, VECTOR)
+        elif views[k].slot != ABSENT:
+            operands[k] = fetch_operand(scratch, OPERAND_BINS + k, views[k], region)
+        p.steps[k] = operands[k].stride[W]
+    p.sums_step, p.pixels, p.width = sums.stride[W], length(region.span[W]), 4 * length(region.span[C])
+    cdef i64 n, d, h, c = region.span[C].start, w = region.span[W].start
+    cdef vi overflow = visplat(0)
+    for n in range(region.span[N].start, region.span[N].stop):
+        for d in range(region.span[D].start, region.span[D].stop):
+            for h in range(region.span[H].start, region.span[H].stop):
+                p.sums = at(sums, n, c, d, h, w)
+                for k in range(OPERANDS):
+                    p.operands[k] = at(&operands[k], n, c, d, h, w) if views[k].slot != ABSENT else 0
+                overflow |= post_process_row(job, &p)
+    if e.integer and any_negative(overflow):
+        scratch.alarm = True
+    if e.mask.slot != ABSENT:
+        store_region(scratch, &e.mask, &operands[MASK], region)
+
+
+cdef void finish(const Job* job, const Patch* sums, Region region, Scratch* scratch) noexcept nogil:
+    if has_post_ops(&job.epilogue):
+        apply_post_ops(job, sums, region, scratch)
+    if not job.target.in_place:
+        store_region(scratch, &job.target, sums, region)

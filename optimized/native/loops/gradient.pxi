@@ -1,0 +1,128 @@
+# The weight gradient as a batch-reduce over output rows: rows are (tap, input channel), lanes are output
+# channels. Here `source` is x and `target` is dy; each task adds its pixels to its team's copy.
+
+cdef struct Gradient:
+    const Job* job
+    Patch starts  # x, indexed by output position
+    Patch dy  # the first panel
+    Product product
+    Columns columns
+
+
+cdef void add_pixels(Gradient* g, Region box) noexcept nogil:
+    cdef Product* p = &g.product
+    cdef Entry* batch = <Entry*>p.batch
+    cdef i64 n, d, h, a, b, panels, block = g.job.panel_block, run = length(box.span[W])
+    cdef bint joined = run * p.a_step == g.starts.stride[H] and run * p.b_step == g.dy.stride[H]
+    p.entries, p.length = 0, run
+    if joined and length(box.span[H]):
+        p.length *= length(box.span[H])
+        box.span[H].stop = box.span[H].start + 1
+    for n in range(box.span[N].start, box.span[N].stop):
+        for d in range(box.span[D].start, box.span[D].stop):
+            for h in range(box.span[H].start, box.span[H].stop):
+                a = at(&g.starts, n, 0, d, h, box.span[W].start) - g.starts.origin
+                b = at(&g.dy, n, box.span[C].start, d, h, box.span[W].start)
+                batch[p.entries] = Entry(a, b)
+                p.entries += 1
+    cdef Columns some
+    for panels in range(ceil_div(g.columns.vectors, g.columns.width * block)):
+        some = some_panels(g.columns, panels * block, block)
+        multiply(p, &some)
+
+
+cdef Patch fetch_panels(const Job* job, Region region, i64 size, Scratch* scratch) noexcept nogil:
+    """dy in panels of `size` bytes, each holding every pixel of the region."""
+    cdef i64 panel, width = job.panels.width, count = ceil_div(length(region.span[C]), width)
+    cdef address data = reserve(scratch, SECOND_BIN, count * size)
+    cdef Patch patch = dense_patch(&region, F32, 4, 4 * width)
+    cdef Region part = region
+    if length(region.span[C]) % width:
+        memset(<void*>(data + (count - 1) * size), 0, size)
+    for panel in range(count):
+        part.span[C] = overlap(region.span[C], shifted(Span(0, width), region.span[C].start + panel * width))
+        anchor(&patch, &part, data + panel * size)
+        load_region(scratch, &job.target, &patch, part, 0)
+    anchor(&patch, &region, data)
+    return patch
+
+
+cdef Region outputs_of_tap(const Job* job, Region region, const i64* tap) noexcept nogil:
+    """The outputs for which the tap does not lie in the padding."""
+    cdef int axis
+    cdef const Window* window
+    cdef i64 first
+    for axis in range(3):
+        window = &job.windows[axis]
+        first = tap[axis] * window.dilation - window.before
+        region.span[D + axis] = steps_inside(Span(0, window.size), first, first, window.stride, region.span[D + axis])
+    return region
+
+
+cdef void weight_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel. With a padded copy of x all taps form one product; without, each tap has its own pixels."""
+    cdef const Window* w = job.windows
+    cdef const Panels* panels = &job.panels
+    cdef Region region = region_of(task), held = inputs_of(job, region, job.padded)
+    cdef i64 pixels = pixel_count(&region), channels = length(task.span[INPUT]), group, t, r, s
+    cdef i64 most_rows = channels * (panels.taps if job.padded else 1)
+    cdef i64 tap[3]
+    cdef address* rows = <address*>reserve(scratch, ROWS_BIN, 2 * most_rows * sizeof(address))
+    cdef address* sums = rows + most_rows
+    cdef address first
+    cdef Patch x
+    cdef Gradient g
+    cdef Product* p = &g.product
+    g.job, p.word, p.rows, p.sums, p.accumulate = job, FLOAT_WORD, rows, sums, not task.first
+    p.batch = <Entry*>reserve(scratch, BATCH_BIN, pixels * sizeof(Entry))
+    p.b_step = 4 * panels.width
+    g.columns = Columns(
+        0, ceil_div(length(task.span[C]), LANES), panels.width // LANES, skewed(pixels * p.b_step), 0, panel_size(panels)
+    )
+    for group in range(task.span[GROUP].start, task.span[GROUP].stop):
+        region.span[C] = shifted(task.span[C], group * job.group_out)
+        held.span[C] = shifted(task.span[INPUT], group * job.group_in)
+        x = fetch(scratch, SOURCE_BIN, &job.source, held, source_words(job, 4))
+        g.starts, g.dy = window_starts(job, x), fetch_panels(job, region, g.columns.b_panel_step, scratch)
+        p.a_step, p.row_count = g.starts.stride[W], 0
+        first = panel_at(job, scratch, task.copy, group, task.span[C].start)
+        for t in range(w[0].kernel):
+            for r in range(task.span[FILTER_ROW].start, task.span[FILTER_ROW].stop):
+                for s in range(w[2].kernel):
+                    list_evenly(
+                        rows + p.row_count,
+                        at(&x, 0, held.span[C].start, t * w[0].dilation, r * w[1].dilation, s * w[2].dilation)
+                        + g.starts.origin - x.origin,
+                        4,
+                        channels,
+                    )
+                    list_evenly(
+                        sums + p.row_count,
+                        panel_row(panels, first, (t * w[1].kernel + r) * w[2].kernel + s, task.span[INPUT].start),
+                        p.b_step,
+                        channels,
+                    )
+                    p.row_count += channels
+                    if not job.padded:
+                        tap[:] = [t, r, s]
+                        add_pixels(&g, outputs_of_tap(job, region, tap))
+                        p.row_count = 0
+        if job.padded:
+            add_pixels(&g, region)
+
+
+cdef void bias_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel: the product of dy with a row of ones."""
+    cdef Region region = region_of(task)
+    cdef Patch dy = fetch(scratch, SOURCE_BIN, &job.target, region, float_vectors())
+    cdef i64 pixel, pixels = pixel_count(&region)
+    cdef address* table = <address*>reserve(scratch, ROWS_BIN, pixels * sizeof(address))
+    cdef Entry* batch = <Entry*>reserve(scratch, BATCH_BIN, pixels * sizeof(Entry))
+    list_pixels(&dy, &region, table)
+    for pixel in range(pixels):
+        batch[pixel] = Entry(0, table[pixel])
+    cdef float one = 1
+    cdef address row = <address>&one, sums = panel_at(job, scratch, task.copy, 0, region.span[C].start)
+    cdef Product p = Product(FLOAT_WORD, &row, &sums, 1, batch, pixels, 1, 0, VECTOR, not task.first)
+    cdef Columns c = Columns(0, ceil_div(length(region.span[C]), LANES), NV, NV * VECTOR, 0, NV * VECTOR)
+    multiply(&p, &c)

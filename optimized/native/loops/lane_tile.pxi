@@ -1,0 +1,131 @@
+# The micro-kernel of depthwise and narrow-group convolution. Each lane is a channel of its own, so both
+# operands are vectors:
+#
+#     sums[i][j] (+)= sum over filter rows r and taps s of
+#         vector at pixels[r.pixel + i * row_step + j * column_step + s * tap_step] + r.channel
+#         * vector at r.weights + s * weight_step
+#
+# `pixels` lists addresses, with those in the padding pointing at zeros, so the source needs no padded copy.
+
+cdef struct FilterRow:
+    i64 pixel
+    i64 channel
+    address weights
+
+cdef struct LaneProduct:
+    int word
+    const address* pixels
+    i64 row_step
+    i64 column_step
+    i64 tap_step
+    const FilterRow* rows
+    i64 row_count
+    Span taps
+    i64 weight_step
+    address sums
+    i64 sums_row_step
+    i64 sums_column_step
+    i64 vectors  # the tile is repeated for this many vectors of channels, these many bytes apart
+    i64 source_vector_step
+    i64 weight_vector_step
+    i64 sums_vector_step
+    bint accumulate
+
+cdef enum:
+    LANE_SUMS = 12  # with three weights and one input, sixteen registers
+    LANE_ROWS = 3
+    SLIDE = 3  # adjacent taps that share each loaded input
+
+
+cdef inline void lane_tile(int word, int height, int width, const LaneProduct* given) noexcept nogil:
+    cdef LaneProduct p = given[0]
+    cdef vf totals[LANE_ROWS][LANE_SUMS]
+    cdef vf weights[SLIDE]
+    cdef vf x
+    cdef int i, j, t
+    cdef i64 vector, row, channel, left, sliding = SLIDE if p.tap_step == 1 and p.column_step == 1 else p.taps.stop + 1
+    cdef const address* pixels
+    cdef const address* column
+    cdef address weight, sums
+    for vector in range(p.vectors):
+        for i in range(height):
+            for j in range(width):
+                totals[i][j] = vsplat(0)
+        for row in range(p.row_count):
+            pixels = p.pixels + p.rows[row].pixel + p.taps.start * p.tap_step
+            channel = p.rows[row].channel + vector * p.source_vector_step
+            weight = p.rows[row].weights + vector * p.weight_vector_step + p.taps.start * p.weight_step
+            left = p.taps.stop - p.taps.start
+            while left >= sliding:
+                for t in range(SLIDE):
+                    weights[t] = vpin(vload(weight + t * p.weight_step))
+                for i in range(height):
+                    for j in range(width + SLIDE - 1):
+                        x = vpin(vload(pixels[i * p.row_step + j] + channel))
+                        for t in range(SLIDE):
+                            if 0 <= j - t < width:
+                                totals[i][j - t] = multiply_add(word, x, weights[t], totals[i][j - t])
+                pixels += SLIDE
+                weight += SLIDE * p.weight_step
+                left -= SLIDE
+            while left > 0:
+                weights[0] = vload(weight)
+                for i in range(height):
+                    column = pixels + i * p.row_step
+                    for j in range(width):
+                        totals[i][j] = multiply_add(word, vload(column[0] + channel), weights[0], totals[i][j])
+                        column += p.column_step
+                pixels += p.tap_step
+                weight += p.weight_step
+                left -= 1
+        for i in range(height):
+            sums = p.sums + vector * p.sums_vector_step + i * p.sums_row_step
+            for j in range(width):
+                store_sum(word, sums, totals[i][j], p.accumulate)
+                sums += p.sums_column_step
+
+
+cdef inline int full_height(int word, i64 width) noexcept nogil:
+    return min(LANE_SUMS // width, LANE_ROWS) if word == FLOAT_WORD else 1
+
+
+cdef inline int widest_lane_tile(int word) noexcept nogil:
+    return LANE_SUMS if word == FLOAT_WORD else 8  # an integer step needs a register of its own
+
+
+cdef inline void lane_tile_of_width(int width, i64 height, const LaneProduct* p) noexcept nogil:
+    if p.word != FLOAT_WORD:
+        if width <= widest_lane_tile(PAIR_WORD):
+            lane_tile(PAIR_WORD, 1, width, p)
+    elif height == 1 or full_height(FLOAT_WORD, width) == 1:
+        lane_tile(FLOAT_WORD, 1, width, p)
+    else:
+        lane_tile(FLOAT_WORD, full_height(FLOAT_WORD, width), width, p)
+
+
+cdef void multiply_lanes(i64 height, i64 width, const LaneProduct* p) noexcept nogil:
+    """`height` is 1 or `full_height`."""
+    if width == 1:
+        lane_tile_of_width(1, height, p)
+    elif width == 2:
+        lane_tile_of_width(2, height, p)
+    elif width == 3:
+        lane_tile_of_width(3, height, p)
+    elif width == 4:
+        lane_tile_of_width(4, height, p)
+    elif width == 5:
+        lane_tile_of_width(5, height, p)
+    elif width == 6:
+        lane_tile_of_width(6, height, p)
+    elif width == 7:
+        lane_tile_of_width(7, height, p)
+    elif width == 8:
+        lane_tile_of_width(8, height, p)
+    elif width == 9:
+        lane_tile_of_width(9, height, p)
+    elif width == 10:
+        lane_tile_of_width(10, height, p)
+    elif width == 11:
+        lane_tile_of_width(11, height, p)
+    else:
+        lane_tile_of_width(12, height, p)

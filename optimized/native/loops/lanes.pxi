@@ -1,0 +1,178 @@
+# Depthwise and narrow-group convolution, with one output channel in each lane. The weight gradient is
+# the same correlation with the roles exchanged: dy is the filter, and the filter taps are the outputs.
+
+cdef struct Walk:  # one side of a correlation: positions `step` apart, with data `stride` bytes apart
+    Span span[3]
+    i64 step[3]
+    i64 stride[3]
+    address origin
+    i64 vector_step
+
+cdef struct LaneSource:
+    const address* origin  # the pixel list, at window position zero
+    i64 stride[3]
+    Span real[3]  # the window positions that are not padding
+    i64 vector_step
+
+
+cdef void expand(const Job* job, const Patch* target, const Patch* source, Region region, Span outputs, Scratch* scratch) noexcept nogil:
+    """For each vector of outputs and each i < group_in, a vector with input i of every lane's group."""
+    cdef i64 pixel, pixels = pixel_count(&region), first, i, part, parts, base, pitch = target.stride[W]
+    cdef address* table = <address*>reserve(scratch, ROWS_BIN, pixels * sizeof(address))
+    cdef address out = target.origin, start, channel
+    cdef float channels[LANES]
+    cdef vf v, wanted
+    cdef vi index
+    cdef int lane
+    list_pixels(source, &region, table)
+    for first from outputs.start <= first < outputs.stop by LANES:
+        base = first // job.group_out * job.group_in
+        for lane in range(LANES):
+            channels[lane] = min(first + lane, outputs.stop - 1) // job.group_out * job.group_in - base
+        parts = ceil_div(<i64>channels[LANES - 1] + job.group_in, LANES)
+        channel = 4 * (base - region.span[C].start)
+        for pixel in range(pixels):
+            start, wanted = table[pixel] + channel, vload(<address>channels)
+            for i in range(job.group_in):
+                index = vtruncate(wanted)
+                v = vpermute(vload(start), index)
+                for part in range(1, parts):
+                    v = vselect(vgreater(vsplat(part * LANES), wanted), v, vpermute(vload(start + part * VECTOR), index))
+                vstore(out + pixel * pitch + i * VECTOR, v)
+                wanted = wanted + vsplat(1)
+        out += job.group_in * VECTOR
+
+
+cdef LaneSource lane_source(const Job* job, Region outputs, Scratch* scratch) noexcept nogil:
+    """The inputs of one image's region of outputs."""
+    cdef Region padded = inputs_of(job, outputs, True), real = inputs_of(job, outputs, False)
+    cdef Span channels = outputs.span[C]
+    real.span[C] = Span(channels.start // job.group_out * job.group_in, ceil_div(channels.stop, job.group_out) * job.group_in)
+    cdef Patch given = fetch(scratch, SOURCE_BIN, &job.source, real, source_words(job, VECTOR)), source = given
+    cdef i64 d, h, w, size = ceil_div(length(channels), LANES) * job.group_in * VECTOR
+    if job.group_in > 1 or job.group_out > 1:
+        source = dense_patch(&real, F32, 0, skewed(size))
+        source.origin = reserve(scratch, WORK_BIN, pixel_count(&real) * source.stride[W])
+        expand(job, &source, &given, real, channels, scratch)
+        anchor(&source, &real, source.origin)
+
+    cdef address padding = zeros(scratch, size), row
+    cdef address* table = <address*>reserve(scratch, ROWS_BIN, pixel_count(&padded) * sizeof(address))
+    cdef Patch layout = dense_patch(&padded, F32, 0, 1)
+    cdef LaneSource result
+    cdef int axis
+    result.origin, result.vector_step = table, job.group_in * VECTOR
+    for axis in range(3):
+        result.stride[axis] = layout.stride[D + axis]
+        result.real[axis] = shifted(real.span[D + axis], job.windows[axis].before)
+        result.origin -= (padded.span[D + axis].start + job.windows[axis].before) * result.stride[axis]
+    for d in range(padded.span[D].start, padded.span[D].stop):
+        for h in range(padded.span[H].start, padded.span[H].stop):
+            list_evenly(table, padding, 0, length(padded.span[W]))
+            if holds(real.span[D], d) and holds(real.span[H], h) and length(real.span[W]):
+                w = real.span[W].start
+                row = at(&source, real.span[N].start, real.span[C].start, d, h, w)
+                list_evenly(table + w - padded.span[W].start, row, source.stride[W], length(real.span[W]))
+            table += length(padded.span[W])
+    return result
+
+
+cdef inline Span taps_of_tile(const LaneSource* x, const Walk* sums, const Walk* taps, int axis, i64 first, i64 count) noexcept nogil:
+    """The taps that some output of the tile finds outside the padding."""
+    cdef i64 step = sums.step[axis]
+    return steps_inside(x.real[axis], first * step, (first + count - 1) * step, taps.step[axis], taps.span[axis])
+
+
+cdef void correlate(LaneProduct* p, const LaneSource* x, const Walk* sums, const Walk* taps, Span inputs, Scratch* scratch) noexcept nogil:
+    """`inputs` are the channels within a group to sum over; the weights hold a vector for each."""
+    cdef i64 most = length(taps.span[0]) * length(taps.span[1]) * length(inputs)
+    cdef FilterRow* rows = <FilterRow*>reserve(scratch, BATCH_BIN, most * sizeof(FilterRow))
+    cdef i64 columns = length(sums.span[2]), count = ceil_div(columns, widest_lane_tile(p.word))
+    cdef i64 narrow = columns // count, wide = columns % count
+    cdef i64 d, h, w, t, r, i, height, width, part
+    cdef i64 tall = full_height(p.word, narrow) if wide == 0 else 1
+    cdef Span depths, heights
+    p.rows, p.row_step, p.column_step, p.tap_step = rows, sums.step[1] * x.stride[1], sums.step[2], taps.step[2]
+    p.weight_step, p.sums_row_step, p.sums_column_step = taps.stride[2], sums.stride[1], sums.stride[2]
+    p.source_vector_step, p.weight_vector_step, p.sums_vector_step = x.vector_step, taps.vector_step, sums.vector_step
+    for d in range(sums.span[0].start, sums.span[0].stop):
+        depths, h = taps_of_tile(x, sums, taps, 0, d, 1), sums.span[1].start
+        while h < sums.span[1].stop:
+            height = tall if h + tall <= sums.span[1].stop else 1
+            heights, p.row_count = taps_of_tile(x, sums, taps, 1, h, height), 0
+            for t in range(depths.start, depths.stop):
+                for r in range(heights.start, heights.stop):
+                    for i in range(inputs.start, inputs.stop):
+                        rows[p.row_count] = FilterRow(
+                            t * taps.step[0] * x.stride[0] + r * taps.step[1] * x.stride[1],
+                            i * VECTOR,
+                            taps.origin + t * taps.stride[0] + r * taps.stride[1] + (i - inputs.start) * VECTOR,
+                        )
+                        p.row_count += 1
+            w = sums.span[2].start
+            for part in range(count):
+                width = narrow + (part < wide)
+                p.taps = taps_of_tile(x, sums, taps, 2, w, width)
+                p.pixels = x.origin + d * sums.step[0] * x.stride[0] + h * p.row_step + w * p.column_step
+                p.sums = sums.origin + d * sums.stride[0] + h * sums.stride[1] + w * sums.stride[2]
+                multiply_lanes(height, width, p)
+                w += width
+            h += height
+
+
+cdef Walk walk_outputs(const Job* job, const Patch* patch, const Region* region) noexcept nogil:
+    cdef Walk walk
+    cdef int axis
+    for axis in range(3):
+        walk.span[axis], walk.step[axis] = region.span[D + axis], job.windows[axis].stride
+        walk.stride[axis] = patch.stride[D + axis]
+    walk.origin, walk.vector_step = at(patch, region.span[N].start, region.span[C].start, 0, 0, 0), VECTOR
+    return walk
+
+
+cdef Walk walk_filter(const Job* job, address panel) noexcept nogil:
+    cdef Walk walk
+    cdef i64 stride = job.group_in * VECTOR
+    cdef int axis
+    for axis in range(2, -1, -1):
+        walk.span[axis], walk.step[axis] = Span(0, job.windows[axis].kernel), job.windows[axis].dilation
+        walk.stride[axis] = stride
+        stride *= job.windows[axis].kernel
+    walk.origin, walk.vector_step = panel, stride
+    return walk
+
+
+cdef void lanes(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel."""
+    cdef Region region = region_of(task)
+    cdef Walk outputs, weights = walk_filter(job, panel_at(job, scratch, 0, 0, region.span[C].start))
+    cdef LaneSource x
+    cdef LaneProduct p
+    cdef Patch sums
+    cdef i64 n
+    p.word, p.vectors, p.accumulate = job.word, ceil_div(length(region.span[C]), LANES), False
+    for n in range(task.span[N].start, task.span[N].stop):
+        region.span[N] = Span(n, n + 1)
+        x, sums = lane_source(job, region, scratch), open_target(scratch, &job.target, &region)
+        outputs = walk_outputs(job, &sums, &region)
+        correlate(&p, &x, &outputs, &weights, Span(0, job.group_in), scratch)
+        finish(job, &sums, region, scratch)
+
+
+cdef void lanes_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel."""
+    cdef Region region = region_of(task)
+    cdef Walk outputs, weights
+    cdef LaneSource x
+    cdef LaneProduct p
+    cdef Patch dy
+    cdef i64 n, i
+    p.word, p.vectors = FLOAT_WORD, ceil_div(length(region.span[C]), LANES)
+    for n in range(task.span[N].start, task.span[N].stop):
+        region.span[N] = Span(n, n + 1)
+        x, dy = lane_source(job, region, scratch), fetch(scratch, SECOND_BIN, &job.target, region, float_vectors())
+        outputs = walk_outputs(job, &dy, &region)
+        p.accumulate = not task.first or n > task.span[N].start
+        for i in range(job.group_in):
+            weights = walk_filter(job, panel_at(job, scratch, task.copy, 0, region.span[C].start) + i * VECTOR)
+            correlate(&p, &x, &weights, &outputs, Span(i, i + 1), scratch)

@@ -1,0 +1,131 @@
+# The batch-reduce micro-kernel, under every matrix product in the library:
+#
+#     sums[row][lane] (+)= sum over entries e and steps k < length of
+#         word at (rows[row] + e.a + k * a_step)  *  lane of the vectors at (b + e.b + k * b_step)
+#
+# Rows are listed by address, so a tile runs on across image rows and images, and knows no geometry.
+
+cdef struct Entry:
+    i64 a
+    i64 b
+
+cdef struct Product:
+    int word
+    const address* rows
+    const address* sums
+    i64 row_count
+    const Entry* batch
+    i64 entries
+    i64 length
+    i64 a_step
+    i64 b_step
+    bint accumulate
+
+cdef struct Columns:  # the vectors of b and of the sums, in panels that are each one tile wide
+    address b
+    i64 vectors
+    i64 width  # vectors in a panel
+    i64 b_panel_step
+    i64 sums_offset
+    i64 sums_panel_step
+
+cdef enum:
+    MR = 6  # rows in a tile
+    NV = 4  # vectors in the widest tile
+    ACCUMULATORS = REGISTERS * 3 // 4
+
+
+cdef inline void tile(int word, int mr, int nv, const Product* p, i64 row, address b, i64 sums_offset) noexcept nogil:
+    cdef vf totals[MR][NV]
+    cdef vf columns[NV]
+    cdef address rows[MR]
+    cdef vf a
+    cdef int m, v
+    cdef i64 entry, k, stop, a_step = p.a_step, b_step = p.b_step
+    cdef address panel
+    for m in range(mr):
+        rows[m] = p.rows[row + m]
+        for v in range(nv):
+            totals[m][v] = vsplat(0)
+    for entry in range(p.entries):
+        k, panel = p.batch[entry].a, b + p.batch[entry].b
+        stop = panel + p.length * b_step
+        while panel != stop:
+            for v in range(nv):
+                columns[v] = vpin(vload(panel + v * VECTOR))
+            for m in range(mr):
+                a = vbroadcast(rows[m] + k)
+                for v in range(nv):
+                    totals[m][v] = multiply_add(word, a, columns[v], totals[m][v])
+            k += a_step
+            panel += b_step
+    cdef bint accumulate = p.accumulate
+    for m in range(mr):
+        panel = p.sums[row + m] + sums_offset
+        for v in range(nv):
+            store_sum(word, panel + v * VECTOR, totals[m][v], accumulate)
+
+
+cdef inline void tile_of_height(int word, int mr, i64 nv, const Product* p, i64 row, address b, i64 offset) noexcept nogil:
+    if nv == 1:
+        tile(word, mr, 1, p, row, b, offset)
+    elif nv == 2:
+        tile(word, mr, 2, p, row, b, offset)
+    elif nv == 3 and mr * 3 <= ACCUMULATORS:
+        tile(word, mr, 3, p, row, b, offset)
+    elif mr * 4 <= ACCUMULATORS:
+        tile(word, mr, 4, p, row, b, offset)
+
+
+cdef inline void tile_row(int word, int mr, const Product* p, const Columns* c, i64 row) noexcept nogil:
+    cdef i64 left = c.vectors, offset = c.sums_offset
+    cdef address b = c.b
+    while left > 0:
+        tile_of_height(word, mr, min(left, c.width), p, row, b, offset)
+        left -= c.width
+        b += c.b_panel_step
+        offset += c.sums_panel_step
+
+
+cdef inline void tiles(int word, const Product* p, const Columns* c) noexcept nogil:
+    cdef i64 row = 0, left, mr, tallest = min(MR, ACCUMULATORS // c.width)
+    while row < p.row_count:
+        left = p.row_count - row
+        # The last two tiles share their rows evenly: a short tile cannot hide the latency of its sums.
+        mr = left if left <= tallest else tallest if left >= 2 * tallest else (left + 1) // 2
+        if mr == 6:
+            tile_row(word, 6, p, c, row)
+        elif mr == 5:
+            tile_row(word, 5, p, c, row)
+        elif mr == 4:
+            tile_row(word, 4, p, c, row)
+        elif mr == 3:
+            tile_row(word, 3, p, c, row)
+        elif mr == 2:
+            tile_row(word, 2, p, c, row)
+        else:
+            tile_row(word, 1, p, c, row)
+        row += mr
+
+
+cdef void multiply(const Product* p, const Columns* c) noexcept nogil:
+    if p.word == FLOAT_WORD:
+        tiles(FLOAT_WORD, p, c)
+    elif p.word == PAIR_WORD:
+        tiles(PAIR_WORD, p, c)
+    else:
+        tiles(QUAD_WORD, p, c)
+
+
+cdef inline Columns some_panels(Columns c, i64 first, i64 count) noexcept nogil:
+    c.b += first * c.b_panel_step
+    c.sums_offset += first * c.sums_panel_step
+    c.vectors = min(c.vectors - first * c.width, count * c.width)
+    return c
+
+
+cdef address* list_evenly(address* table, address first, i64 step, i64 count) noexcept nogil:
+    cdef i64 i
+    for i in range(count):
+        table[i] = first + i * step
+    return table

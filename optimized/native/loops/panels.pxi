@@ -1,0 +1,112 @@
+# Packed weights and copies of a weight gradient share one layout: [copy][group][panel][tap][word][column].
+
+cdef inline i64 panel_size(const Panels* p) noexcept nogil:
+    return p.taps * p.words * p.width * 4
+
+
+cdef inline i64 copy_size(const Panels* p) noexcept nogil:
+    return p.groups * p.count * panel_size(p)
+
+
+cdef inline address panel_at(const Job* job, Scratch* scratch, i64 copy, i64 group, i64 column) noexcept nogil:
+    cdef const Panels* p = &job.panels
+    cdef address first = scratch.buffers[p.slot] + p.offset + copy * copy_size(p)
+    return first + (group * p.count + column // p.width) * panel_size(p)
+
+
+cdef inline address panel_row(const Panels* p, address panel, i64 tap, i64 word) noexcept nogil:
+    return panel + (tap * p.words + word) * p.width * 4
+
+
+cdef Columns packed_columns(const Job* job, Scratch* scratch, i64 group, Span columns) noexcept nogil:
+    cdef const Panels* p = &job.panels
+    cdef address first = panel_at(job, scratch, 0, group, columns.start)
+    return Columns(first, ceil_div(length(columns), LANES), p.width // LANES, panel_size(p), 0, 4 * p.width)
+
+
+cdef Region filter_region(const View* weights, i64 first, Span columns, Span channels) noexcept nogil:
+    cdef Region region
+    cdef int axis
+    region.span[N], region.span[C] = shifted(columns, first), channels
+    for axis in range(D, W + 1):
+        region.span[axis] = Span(0, weights.size[axis])
+    return region
+
+
+cdef Patch panel_patch(const Region* filters, address first, i64 width, i64 words) noexcept nogil:
+    cdef Patch patch = dense_patch(filters, F32, 4 * width, 4 * width * words)
+    patch.stride[N] = 4
+    anchor(&patch, filters, first)
+    return patch
+
+
+cdef void pack_integers(const Job* job, Region filters, address first, Scratch* scratch) noexcept nogil:
+    """Joins adjacent channels into words, then lays the words out as floats are."""
+    cdef Span words = Span(filters.span[C].start // job.per_word, ceil_div(filters.span[C].stop, job.per_word))
+    cdef Patch joined = dense_patch(&filters, S8 if job.word == QUAD_WORD else S16, 4 // job.per_word, 4 * length(words))
+    anchor(&joined, &filters, zeros(scratch, pixel_count(&filters) * joined.stride[W]))
+    load_region(scratch, &job.weights, &joined, filters, 0)
+    joined.type, joined.stride[C], filters.span[C] = F32, 4, words
+    cdef Patch panel = panel_patch(&filters, first, job.panels.width, job.panels.words)
+    move(&panel, &joined, &filters, 0, True)
+
+
+cdef void pack_panel(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
+    cdef const Panels* p = &job.panels
+    cdef address first = panel_row(p, panel, 0, filters.span[C].start // job.per_word)
+    cdef i64 tap, words = ceil_div(length(filters.span[C]), job.per_word)
+    if length(filters.span[N]) < p.width:
+        for tap in range(p.taps):
+            memset(<void*>panel_row(p, first, tap, 0), 0, words * p.width * 4)
+    cdef Patch patch = panel_patch(&filters, first, p.width, p.words)
+    if job.word == FLOAT_WORD:
+        load_region(scratch, &job.weights, &patch, filters, 0)
+    else:
+        pack_integers(job, filters, first, scratch)
+
+
+cdef void add_copies(const Panels* p, address panel, Span channels) noexcept nogil:
+    """Adds the other copies to the first, in their order, so that the bits repeat."""
+    cdef i64 tap, copy, i, size = length(channels) * p.width * 4, step = copy_size(p)
+    cdef address total
+    for tap in range(p.taps):
+        total = panel_row(p, panel, tap, channels.start)
+        for copy in range(1, p.copies):
+            for i from 0 <= i < size by VECTOR:
+                vstore(total + i, vload(total + i) + vload(total + copy * step + i))
+
+
+cdef void unpack_panel(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
+    cdef const Panels* p = &job.panels
+    add_copies(p, panel, filters.span[C])
+    cdef Patch patch = panel_patch(&filters, panel_row(p, panel, 0, filters.span[C].start), p.width, p.words)
+    store_region(scratch, &job.weights, &patch, filters)
+
+
+ctypedef void (*PanelAction)(const Job*, Region, address, Scratch*) noexcept nogil
+
+
+cdef void for_each_panel(PanelAction action, const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    cdef i64 group, column
+    cdef Span columns
+    for group in range(task.span[GROUP].start, task.span[GROUP].stop):
+        column = task.span[C].start
+        while column < task.span[C].stop:
+            columns = overlap(task.span[C], Span(column, column + job.panels.width))
+            action(
+                job,
+                filter_region(&job.weights, group * job.group_out, columns, task.span[INPUT]),
+                panel_at(job, scratch, 0, group, column),
+                scratch,
+            )
+            column = columns.stop
+
+
+cdef void pack(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel: converts weights into panels."""
+    for_each_panel(pack_panel, job, task, scratch)
+
+
+cdef void unpack(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel: sums the copies of a weight gradient and stores it."""
+    for_each_panel(unpack_panel, job, task, scratch)

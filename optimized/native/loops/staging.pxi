@@ -1,0 +1,115 @@
+# Brings regions of the caller's tensors into channels-last scratch and back, unless they can be used in place.
+
+cdef struct Form:  # how a kernel wants its source
+    int type
+    i64 granule  # each pixel's channels are padded to a multiple of this many bytes
+    float shift
+    int fill  # the byte that padding holds
+
+
+cdef inline Form float_vectors() noexcept nogil:
+    return Form(F32, VECTOR, 0, 0)
+
+
+cdef inline Form source_words(const Job* job, i64 granule) noexcept nogil:
+    cdef int integer = S32 if job.per_word == 1 else S16 if job.per_word == 2 else U8
+    return Form(F32 if job.word == FLOAT_WORD else integer, granule, job.shift, job.fill)
+
+
+cdef Patch patch_of(Scratch* scratch, const View* view) noexcept nogil:
+    cdef Patch patch
+    patch.origin = scratch.buffers[view.slot] + view.offset
+    patch.type = view.type
+    memcpy(patch.stride, view.stride, sizeof(patch.stride))
+    return patch
+
+
+cdef Patch patch_in_place(Scratch* scratch, const View* view, const Region* region) noexcept nogil:
+    """For a region within one block of channels."""
+    cdef Patch patch = patch_of(scratch, view)
+    if view.block[C]:
+        patch.origin += region.span[C].start // view.block[C] * (view.outer[C] - view.block[C] * view.stride[C])
+    return patch
+
+
+cdef void move_blocks(
+    const View* view, Patch outside, const Patch* inside, Region region, float shift, bint loading, int axis
+) noexcept nogil:
+    """Splits the region where the view's blocks end; inside one block the view is strided."""
+    while axis < 5 and not view.block[axis]:
+        axis += 1
+    if axis == 5:
+        move(inside if loading else &outside, &outside if loading else inside, &region, shift, loading)
+        return
+    cdef Span whole = region.span[axis]
+    cdef i64 index, size = view.block[axis]
+    cdef address origin = outside.origin
+    for index in range(whole.start // size, ceil_div(whole.stop, size)):
+        region.span[axis] = overlap(whole, Span(index * size, (index + 1) * size))
+        outside.origin = origin + index * (view.outer[axis] - size * view.stride[axis])
+        move_blocks(view, outside, inside, region, shift, loading, axis + 1)
+
+
+cdef void load_region(Scratch* scratch, const View* view, const Patch* patch, Region region, float shift) noexcept nogil:
+    move_blocks(view, patch_of(scratch, view), patch, region, shift, True, 0)
+
+
+cdef void store_region(Scratch* scratch, const View* view, const Patch* patch, Region region) noexcept nogil:
+    move_blocks(view, patch_of(scratch, view), patch, region, 0, False, 0)
+
+
+cdef inline i64 skewed(i64 pitch) noexcept nogil:
+    """Rows that lie a large power of two apart compete for a few cache sets."""
+    return pitch + CACHE_LINE if pitch and pitch % (4 * CACHE_LINE) == 0 else pitch
+
+
+cdef Patch new_patch(Scratch* scratch, int bin, const Region* region, int type, i64 granule) noexcept nogil:
+    cdef i64 pitch = skewed(round_up(length(region.span[C]) * item_size(type), granule))
+    cdef Patch patch = dense_patch(region, type, item_size(type), pitch)
+    # The spare vector lets a kernel read a whole one at any channel.
+    anchor(&patch, region, reserve(scratch, bin, pixel_count(region) * pitch + VECTOR))
+    return patch
+
+
+cdef inline void fill_patch(const Patch* patch, const Region* region, int byte) noexcept nogil:
+    memset(<void*>corner(patch, region), byte, pixel_count(region) * patch.stride[W])
+
+
+cdef Region inside_view(const View* view, Region region) noexcept nogil:
+    cdef int axis
+    for axis in range(5):
+        region.span[axis] = overlap(region.span[axis], Span(0, view.size[axis]))
+    return region
+
+
+cdef Patch fetch(Scratch* scratch, int bin, const View* view, Region region, Form form) noexcept nogil:
+    """The region, channels last, with padding wherever it overhangs the view."""
+    if view.in_place:
+        return patch_in_place(scratch, view, &region)
+    cdef Patch patch = new_patch(scratch, bin, &region, form.type, form.granule)
+    cdef Region real = inside_view(view, region)
+    if pixel_count(&real) < pixel_count(&region) or length(real.span[C]) * item_size(form.type) % form.granule:
+        fill_patch(&patch, &region, form.fill)
+    load_region(scratch, view, &patch, real, form.shift)
+    return patch
+
+
+cdef Patch open_target(Scratch* scratch, const View* view, const Region* region) noexcept nogil:
+    """Where a kernel puts the f32 or s32 sums that `finish` then turns into the region's results."""
+    if view.in_place:
+        return patch_in_place(scratch, view, region)
+    return new_patch(scratch, SUMS_BIN, region, F32, VECTOR)
+
+
+cdef address zeros(Scratch* scratch, i64 size) noexcept nogil:
+    return <address>memset(<void*>reserve(scratch, ZEROS_BIN, size), 0, size)
+
+
+cdef void clear(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel: writes zeros."""
+    cdef Region region = region_of(task)
+    cdef Patch nothing = dense_patch(&region, F32, 4, 0 if job.target.stride[C] < job.target.stride[W] else 4)
+    if nothing.stride[W]:
+        nothing.stride[C] = nothing.stride[N] = 0
+    anchor(&nothing, &region, zeros(scratch, 4 * max(length(region.span[C]), pixel_count(&region))))
+    store_region(scratch, &job.target, &nothing, region)

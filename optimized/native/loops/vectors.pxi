@@ -1,0 +1,185 @@
+# The SIMD header, and conversion between f32 vectors and each storage type.
+
+cdef extern from "simd.h" nogil:
+    # Declared as scalars so that Cython lets arithmetic operators through to the C vector types.
+    ctypedef float vf
+    ctypedef int vi
+    enum: LANES, REGISTERS, HAS_F16
+    vf vsplat(float)
+    vi visplat(int)
+    vf vload(address)
+    void vstore(address, vf)
+    vf vbroadcast(address)
+    void vprefetch(address)
+    vi vbits(vf)
+    vf vfrom_bits(vi)
+    vi vtruncate(vf)
+    vf vto_float(vi)
+    vi vleft(vi, int)
+    vi vright(vi, int)
+    vi vsigned(vi, int)
+    vi vwrapping_add(vi, vi)
+    vi vgreater(vf, vf)
+    vi vequal(vf, vf)
+    vi vis_nan(vf)
+    vf vselect(vi, vf, vf)
+    float vlane(vf, int)
+    vf vpermute(vf, vi)
+    vf vzip(vf, vf, bint)
+    vf vlow_blocks(vf, vf, int)
+    vf vhigh_blocks(vf, vf, int)
+    vi vload8(address)
+    vi vload16(address)
+    void vstore8(address, vi)
+    void vstore16(address, vi)
+    vf vfma(vf, vf, vf)
+    vf vmax(vf, vf)
+    vf vmin(vf, vf)
+    vi vdot16(vi, vi)
+    vi vdot8(vi, vi)
+    vf vload_f16(address)
+    void vstore_f16(address, vf)
+    vf vpin(vf)
+
+cdef enum:
+    VECTOR = 4 * LANES  # bytes
+
+
+cdef inline i64 item_size(int type) noexcept nogil:
+    return 4 if type == F32 or type == S32 else 1 if type == U8 or type == S8 else 2
+
+
+cdef inline vf absolute(vf v) noexcept nogil:
+    return vfrom_bits(vbits(v) & visplat(0x7FFFFFFF))
+
+
+cdef inline vf round_to_even(vf v) noexcept nogil:
+    """Below 2^22 in magnitude: adding 1.5 * 2^23 pushes the fraction out."""
+    return (v + vsplat(12582912.0)) - vsplat(12582912.0)
+
+
+cdef inline vi round_off(vi bits, int count) noexcept nogil:
+    """Drops the low `count` bits, to nearest even."""
+    cdef vi odd = vright(bits, count) & visplat(1)
+    return vright(vwrapping_add(bits, visplat((1 << (count - 1)) - 1) + odd), count)
+
+
+cdef inline vi to_bf16(vf v) noexcept nogil:
+    # Rounding a NaN's payload could carry it into infinity.
+    return round_off(vbits(vselect(vis_nan(v), vsplat(NAN), v)), 16)
+
+
+cdef inline vf from_f16(vi half) noexcept nogil:
+    cdef vi magnitude = half & visplat(0x7FFF)
+    cdef vf rank = vto_float(magnitude)
+    cdef vf value = vfrom_bits(vleft(magnitude, 13) + visplat(112 << 23))
+    value = vselect(vgreater(vsplat(1024), rank), rank * vsplat(2.0 ** -24), value)
+    value = vselect(vgreater(rank, vsplat(0x7BFF)), vfrom_bits(vbits(value) | visplat(0xFF << 23)), value)
+    return vfrom_bits(vbits(value) | vleft(half ^ magnitude, 16))
+
+
+cdef inline vi to_f16(vf v) noexcept nogil:
+    cdef vf size = vmin(absolute(v), vsplat(65536))
+    cdef vi normal = round_off(vbits(size), 13) - visplat(112 << 10)
+    # Next to 0.5, an f32's last place is worth f16's smallest subnormal.
+    cdef vi subnormal = vbits(size + vsplat(0.5)) - vbits(vsplat(0.5))
+    cdef vf half = vselect(vgreater(vsplat(2.0 ** -14), size), vfrom_bits(subnormal), vfrom_bits(normal))
+    return vbits(half) | (vis_nan(v) & visplat(0x200)) | (vright(vbits(v), 16) & visplat(0x8000))
+
+
+cdef inline vf load(int type, address source) noexcept nogil:
+    if type == F32:
+        return vload(source)
+    if type == BF16:
+        return vfrom_bits(vleft(vload16(source), 16))
+    if type == F16:
+        return vload_f16(source) if HAS_F16 else from_f16(vload16(source))
+    if type == U8:
+        return vto_float(vload8(source))
+    if type == S8:
+        return vto_float(vsigned(vload8(source), 8))
+    return vto_float(vbits(vload(source)))
+
+
+cdef inline void store(int type, address target, vf v) noexcept nogil:
+    """For an integer type, `v` must already be whole and in range."""
+    if type == F32:
+        vstore(target, v)
+    elif type == BF16:
+        vstore16(target, to_bf16(v))
+    elif type == F16 and HAS_F16:
+        vstore_f16(target, v)
+    elif type == F16:
+        vstore16(target, to_f16(v))
+    elif type == S16:
+        vstore16(target, vtruncate(v))
+    elif type == S32:
+        vstore(target, vfrom_bits(vtruncate(v)))
+    else:
+        vstore8(target, vtruncate(v))
+
+
+cdef inline void copy_items(
+    i64 size, address target, i64 target_step, address source, i64 source_step, i64 count
+) noexcept nogil:
+    cdef i64 i
+    for i in range(count):
+        if size == 4:
+            memcpy(<void*>(target + i * target_step), <void*>(source + i * source_step), 4)
+        elif size == 2:
+            memcpy(<void*>(target + i * target_step), <void*>(source + i * source_step), 2)
+        else:
+            memcpy(<void*>(target + i * target_step), <void*>(source + i * source_step), 1)
+
+
+cdef vf load_some(int type, address source, i64 step, i64 count) noexcept nogil:
+    """Up to a vector of elements, `step` bytes apart. The other lanes are zero."""
+    cdef vf gathered = vsplat(0)
+    copy_items(item_size(type), <address>&gathered, item_size(type), source, step, count)
+    return load(type, <address>&gathered)
+
+
+cdef void store_some(int type, address target, i64 step, i64 count, vf v) noexcept nogil:
+    cdef vf converted
+    store(type, <address>&converted, v)
+    copy_items(item_size(type), target, step, <address>&converted, item_size(type), count)
+
+
+cdef inline vf multiply_add(int word, vf a, vf b, vf total) noexcept nogil:
+    """One step of a reduction. Integer words and their s32 sums travel as the bits of a float vector."""
+    if word == FLOAT_WORD:
+        return vfma(a, b, total)
+    cdef vi products = vdot16(vbits(a), vbits(b)) if word == PAIR_WORD else vdot8(vbits(a), vbits(b))
+    return vpin(vfrom_bits(vwrapping_add(vbits(total), products)))
+
+
+cdef inline void store_sum(int word, address target, vf total, bint accumulate) noexcept nogil:
+    if accumulate and word == FLOAT_WORD:
+        total = total + vload(target)
+    elif accumulate:
+        total = vfrom_bits(vwrapping_add(vbits(total), vbits(vload(target))))
+    vstore(target, total)
+
+
+cdef bint any_negative(vi v) noexcept nogil:
+    cdef int lane
+    for lane in range(LANES):
+        if vlane(vto_float(v), lane) < 0:
+            return True
+    return False
+
+
+cdef inline void transpose(vf* rows) noexcept nogil:
+    cdef int i, block, level
+    cdef vf a, b, c, d
+    for i in range(0, LANES, 4):
+        a, b = vzip(rows[i], rows[i + 2], False), vzip(rows[i + 1], rows[i + 3], False)
+        c, d = vzip(rows[i], rows[i + 2], True), vzip(rows[i + 1], rows[i + 3], True)
+        rows[i], rows[i + 1] = vzip(a, b, False), vzip(a, b, True)
+        rows[i + 2], rows[i + 3] = vzip(c, d, False), vzip(c, d, True)
+    for level in range(LANES // 8):
+        block = 4 << level
+        for i in range(LANES):
+            if not i & block:
+                a, b = rows[i], rows[i + block]
+                rows[i], rows[i + block] = vlow_blocks(a, b, block), vhigh_blocks(a, b, block)

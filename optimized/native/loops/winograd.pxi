@@ -1,0 +1,158 @@
+# 3x3 convolution in Winograd's domain: one matrix product per point, over a block of tiles.
+# A transform smears a non-finite value over its tile, so any such result raises the alarm,
+# and the call is run again on a strict strategy.
+
+cdef struct Spectrum:  # [point][tile][channel]
+    address data
+    i64 point_step
+    i64 tile_step
+    i64 tiles
+
+
+cdef Spectrum new_spectrum(const Job* job, const Region* outputs, i64 channels, int bin, Scratch* scratch) noexcept nogil:
+    cdef Spectrum s
+    s.tiles = length(outputs.span[N]) * ceil_div(length(outputs.span[H]), job.tile) * ceil_div(length(outputs.span[W]), job.tile)
+    s.tile_step = skewed(round_up(4 * channels, VECTOR))
+    s.point_step = skewed(round_up(s.tiles * s.tile_step, CACHE_LINE))
+    s.data = reserve(scratch, bin, job.panels.taps * s.point_step)
+    return s
+
+
+cdef void transform_tiles(
+    int matrix, const Job* job, const Region* outputs, const Patch* patch, const Region* held, const Spectrum* s, Scratch* scratch
+) noexcept nogil:
+    """Between the pixels that `patch` holds and the spectrum. Pixels that it lacks read as zero, or are dropped."""
+    cdef int m = job.tile, side = m + 2 if matrix == INPUT_MATRIX else m
+    cdef i64 top = job.windows[1].before if matrix == INPUT_MATRIX else 0
+    cdef i64 left = job.windows[2].before if matrix == INPUT_MATRIX else 0
+    cdef i64 n, h, w, i, j, size = round_up(4 * length(held.span[C]), VECTOR)
+    cdef address pixels[POINTS * POINTS]
+    cdef address points[POINTS * POINTS]
+    cdef address missing = zeros(scratch, size), tile = s.data, row
+    cdef vi spoiled = visplat(0)
+    for n in range(outputs.span[N].start, outputs.span[N].stop):
+        h = outputs.span[H].start - top
+        while h < outputs.span[H].stop - top:
+            w = outputs.span[W].start - left
+            while w < outputs.span[W].stop - left:
+                for i in range(side):
+                    row = at(patch, n, held.span[C].start, 0, h + i, w)
+                    for j in range(side):
+                        if holds(held.span[H], h + i) and holds(held.span[W], w + j):
+                            pixels[i * side + j] = row + j * patch.stride[W]
+                        else:
+                            pixels[i * side + j] = missing
+                list_evenly(points, tile, s.point_step, job.panels.taps)
+                if matrix == OUTPUT_MATRIX:
+                    spoiled |= transform(matrix, m, pixels, points, size)
+                else:
+                    transform(matrix, m, points, pixels, size)
+                tile += s.tile_step
+                w += m
+            h += m
+    scratch.alarm |= any_negative(spoiled)
+
+
+cdef Spectrum spectrum_of(
+    int matrix, const Job* job, const View* view, const Region* outputs, Span channels, int bin, Scratch* scratch
+) noexcept nogil:
+    cdef Region held = inputs_of(job, outputs[0], False) if matrix == INPUT_MATRIX else outputs[0]
+    held.span[C] = channels
+    cdef Patch patch = fetch(scratch, SOURCE_BIN, view, held, float_vectors())
+    cdef Spectrum s = new_spectrum(job, outputs, length(channels), bin, scratch)
+    transform_tiles(matrix, job, outputs, &patch, &held, &s, scratch)
+    return s
+
+
+cdef void winograd(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel."""
+    cdef Region region = region_of(task)
+    cdef Spectrum x, y
+    cdef Patch sums
+    cdef Entry entry
+    cdef Columns c
+    cdef Span columns
+    cdef i64 group, block, point, step = job.panel_block * job.panels.width
+    cdef address* table
+    cdef Product p = Product(FLOAT_WORD, NULL, NULL, 0, &entry, 1, job.group_in, 4, 4 * job.panels.width, False)
+    for group in range(task.span[GROUP].start, task.span[GROUP].stop):
+        x = spectrum_of(INPUT_MATRIX, job, &job.source, &region, shifted(Span(0, job.group_in), group * job.group_in), WORK_BIN, scratch)
+        table = <address*>reserve(scratch, ROWS_BIN, 2 * x.tiles * sizeof(address))
+        p.rows, p.row_count = list_evenly(table, x.data, x.tile_step, x.tiles), x.tiles
+        for block in range(ceil_div(length(task.span[C]), step)):
+            columns = overlap(task.span[C], shifted(Span(0, step), task.span[C].start + block * step))
+            y = new_spectrum(job, &region, length(columns), SPARE_BIN, scratch)
+            p.sums = list_evenly(table + x.tiles, y.data, y.tile_step, x.tiles)
+            c = packed_columns(job, scratch, group, columns)
+            for point in range(job.panels.taps):
+                entry, c.sums_offset = Entry(point * x.point_step, panel_row(&job.panels, 0, point, 0)), point * y.point_step
+                multiply(&p, &c)
+            region.span[C] = shifted(columns, group * job.group_out)
+            sums = open_target(scratch, &job.target, &region)
+            transform_tiles(OUTPUT_MATRIX, job, &region, &sums, &region, &y, scratch)
+            finish(job, &sums, region, scratch)
+
+
+cdef void winograd_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel."""
+    cdef const Panels* panels = &job.panels
+    cdef Region region = region_of(task)
+    cdef Spectrum x, dy
+    cdef Entry entry
+    cdef Columns c
+    cdef Product p
+    cdef i64 group, point, rows = length(task.span[INPUT])
+    cdef address* table = <address*>reserve(scratch, ROWS_BIN, 2 * rows * sizeof(address))
+    cdef address first
+    for group in range(task.span[GROUP].start, task.span[GROUP].stop):
+        x = spectrum_of(INPUT_MATRIX, job, &job.source, &region, shifted(task.span[INPUT], group * job.group_in), WORK_BIN, scratch)
+        dy = spectrum_of(OUTPUT_ADJOINT, job, &job.target, &region, shifted(task.span[C], group * job.group_out), SPARE_BIN, scratch)
+        first = panel_row(panels, panel_at(job, scratch, task.copy, group, task.span[C].start), 0, task.span[INPUT].start)
+        list_evenly(table, x.data, 4, rows)
+        list_evenly(table + rows, first, 4 * panels.width, rows)
+        p = Product(FLOAT_WORD, table, table + rows, rows, &entry, 1, x.tiles, x.tile_step, dy.tile_step, not task.first)
+        c = Columns(dy.data, ceil_div(length(task.span[C]), LANES), panels.width // LANES, 4 * panels.width, 0, panel_size(panels))
+        for point in range(panels.taps):
+            entry, c.sums_offset = Entry(point * x.point_step, point * dy.point_step), panel_row(panels, 0, point, 0)
+            multiply(&p, &c)
+
+
+cdef void transform_filters(int matrix, const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
+    cdef const Panels* p = &job.panels
+    cdef i64 words = length(filters.span[C]), size = words * p.width * 4
+    cdef address taps[9]
+    cdef address points[POINTS * POINTS]
+    list_evenly(taps, zeros(scratch, 9 * size), size, 9)
+    list_evenly(points, panel_row(p, panel, 0, filters.span[C].start), panel_row(p, 0, 1, 0), p.taps)
+    cdef Patch patch = panel_patch(&filters, taps[0], p.width, words)
+    if matrix == FILTER_MATRIX:
+        load_region(scratch, &job.weights, &patch, filters, 0)
+        transform(matrix, job.tile, points, taps, size)
+    else:
+        scratch.alarm |= any_negative(transform(matrix, job.tile, taps, points, size))
+        store_region(scratch, &job.weights, &patch, filters)
+
+
+cdef void pack_spectrum(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
+    transform_filters(FILTER_MATRIX, job, filters, panel, scratch)
+
+
+cdef void unpack_spectrum(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
+    cdef const Panels* p = &job.panels
+    cdef i64 point, word, used = 4 * round_up(length(filters.span[N]), LANES)
+    add_copies(p, panel, filters.span[C])
+    # No product wrote the last panel's unused vectors, and they must not raise the alarm.
+    for point in range(p.taps if used < 4 * p.width else 0):
+        for word in range(filters.span[C].start, filters.span[C].stop):
+            memset(<void*>(panel_row(p, panel, point, word) + used), 0, 4 * p.width - used)
+    transform_filters(FILTER_ADJOINT, job, filters, panel, scratch)
+
+
+cdef void winograd_pack(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel."""
+    for_each_panel(pack_spectrum, job, task, scratch)
+
+
+cdef void winograd_unpack(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel."""
+    for_each_panel(unpack_spectrum, job, task, scratch)

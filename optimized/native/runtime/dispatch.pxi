@@ -1,0 +1,209 @@
+# The path of a repeated call: find the routine made for these shapes, strides and options, and run it.
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(PyTypeObject*, cnp.dtype, int, cnp.npy_intp*, cnp.npy_intp*, void*, int, void*)
+
+cdef enum:
+    MOST_AXES = 8
+    SMALL_OUTPUT = 16384  # bytes; below this, aligning an output costs more than it saves
+    KEPT_SCRATCH = 1 << 27  # bytes that the plain functions keep between calls
+    KEPT_ROUTINES = 256
+
+
+cdef class Output:
+    """An array that a routine allocates."""
+
+    cdef int slot
+    cdef cnp.dtype dtype
+    cdef int rank
+    cdef cnp.npy_intp shape[MOST_AXES]
+    cdef cnp.npy_intp strides[MOST_AXES]
+    cdef cnp.npy_intp size
+
+    def __init__(self, slot, dtype, shape, strides):
+        self.slot, self.dtype, self.rank, self.size = slot, dtype, len(shape), dtype.itemsize
+        for axis in range(self.rank):
+            self.shape[axis], self.strides[axis] = shape[axis], strides[axis]
+            self.size *= shape[axis]
+
+    cdef cnp.ndarray allocate(self):
+        cdef cnp.ndarray memory = None, array
+        cdef cnp.npy_intp size = self.size + CACHE_LINE
+        cdef address data = 0
+        if self.size >= SMALL_OUTPUT:
+            memory = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, False)
+            data = (<address>cnp.PyArray_DATA(memory) + CACHE_LINE - 1) & -CACHE_LINE
+        Py_INCREF(self.dtype)
+        array = PyArray_NewFromDescr(
+            <PyTypeObject*>cnp.ndarray, self.dtype, self.rank, self.shape, self.strides, <void*>data,
+            cnp.NPY_ARRAY_WRITEABLE if data else 0, NULL,
+        )
+        if data:
+            cnp.set_array_base(array, memory)
+        return array
+
+
+cdef Span bytes_of(cnp.ndarray array) noexcept:
+    cdef address data = <address>cnp.PyArray_DATA(array)
+    cdef Span span = Span(data, data + cnp.PyArray_ITEMSIZE(array))
+    cdef i64 reach
+    cdef int axis
+    for axis in range(array.ndim):
+        reach = (array.shape[axis] - 1) * array.strides[axis]
+        span.start += min(reach, 0)
+        span.stop += max(reach, 0)
+    return span
+
+
+cdef class Routine:
+    """A program bound to the arrays of a call. `hooks` is a `routines.Hooks`."""
+
+    cdef Program program
+    cdef list slots  # of the call's arrays, in their order
+    cdef list outputs
+    cdef dict constants
+    cdef address buffers[SLOTS]
+    cdef int out  # its place among the call's arrays, or -1
+    cdef int shared_slot
+    cdef i64 shared_size
+    cdef bint poison
+    cdef object before, after
+    cdef readonly object hooks
+    cdef readonly int granted_threads
+
+    def __init__(self, program, slots, outputs, constants, out, shared_slot, shared_size, poison, hooks):
+        self.program, self.slots, self.outputs, self.constants, self.out = program, slots, outputs, constants, out
+        self.shared_slot, self.shared_size, self.poison = shared_slot, shared_size, poison
+        self.hooks, self.before, self.after = hooks, hooks.before, hooks.after
+        for slot, array in constants.items():
+            self.buffers[<int>slot] = <address>cnp.PyArray_DATA(array)
+
+    cdef check_out(self, list arrays):
+        cdef cnp.ndarray out = arrays[self.out]
+        cdef Span written = bytes_of(out), read
+        cdef bint suspect = not cnp.PyArray_ISWRITEABLE(out)
+        cdef int index
+        for index in range(len(arrays)):
+            read = bytes_of(arrays[index])
+            suspect |= index != self.out and read.start < written.stop and written.start < read.stop
+        if suspect:
+            self.hooks.check_out(arrays)
+
+    cpdef object run(self, list arrays, list workspaces):
+        """Returns the result, or None if a kernel raised the alarm."""
+        cdef address buffers[SLOTS]
+        cdef Output output
+        cdef list results = []
+        cdef int index
+        memcpy(buffers, self.buffers, sizeof(buffers))
+        for index in range(len(arrays)):
+            buffers[<int>self.slots[index]] = <address>cnp.PyArray_DATA(arrays[index])
+        if self.out >= 0:
+            self.check_out(arrays)
+            results.append(arrays[self.out])
+        if self.before is not None:
+            self.before(arrays)
+        for output in self.outputs:
+            made = output.allocate()
+            results.append(made)
+            buffers[output.slot] = <address>cnp.PyArray_DATA(made)
+
+        # Taking and returning a workspace happen under the GIL, so concurrent calls never share one.
+        cdef Workspace workspace = workspaces.pop() if workspaces else None
+        if workspace is None or workspace.count < self.program.threads:
+            workspace = Workspace(self.program.threads)
+        if self.shared_slot != ABSENT:
+            if not grow(&workspace.shared, self.shared_size, self.poison):
+                raise MemoryError(f"there is no memory for {self.shared_size} bytes of packed operands")
+            buffers[self.shared_slot] = <address>workspace.shared.data
+        cdef bint alarm = self.program.run(buffers, workspace, self.poison)
+        self.granted_threads = workspace.granted
+        if workspaces is not common_workspaces or workspace.size() <= KEPT_SCRATCH:
+            workspaces.append(workspace)
+        if alarm:
+            return None
+        if self.after is not None:
+            return self.after(results)
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+cdef list common_workspaces = []
+
+
+cdef object frozen(object option):
+    if isinstance(option, (list, tuple)):
+        return tuple([frozen(entry) for entry in option])
+    if isinstance(option, dict):
+        return frozen(list(option.items()))
+    if isinstance(option, np.ndarray):
+        return frozen(option.tolist())
+    try:
+        hash(option)
+    except TypeError:
+        return object()  # equal to nothing, so that validation sees the option and names it
+    return option
+
+
+cdef class Dispatcher:
+    """Calls `build(args, keywords, names)` once for each kind of call, for a Routine."""
+
+    cdef object build
+    cdef tuple positional
+    cdef frozenset operands
+    cdef type blocked
+    cdef dict routines
+    cdef list workspaces
+
+    def __init__(self, build, positional, operands, blocked, bint private):
+        self.build, self.positional, self.operands, self.blocked = build, positional, operands, blocked
+        self.routines = {}
+        self.workspaces = [] if private else common_workspaces
+
+    cdef describe(self, name, value, list key, list arrays, list names):
+        cdef i64 layout[2 + 2 * MOST_AXES]
+        cdef cnp.ndarray array
+        cdef int axis, rank
+        key.append(name)
+        if type(value) is self.blocked and name in self.operands:
+            key.append(value.blocking)
+            value = value.data
+        if not isinstance(value, cnp.ndarray) or name not in self.operands:
+            key.append(value)
+            return
+        array, rank = value, min((<cnp.ndarray>value).ndim, MOST_AXES)
+        layout[0], layout[1] = cnp.PyArray_TYPE(array), cnp.PyArray_ISNOTSWAPPED(array)
+        for axis in range(rank):
+            layout[2 + 2 * axis], layout[3 + 2 * axis] = array.shape[axis], array.strides[axis]
+        key.append(PyBytes_FromStringAndSize(<char*>layout, (2 + 2 * rank) * sizeof(i64)))
+        arrays.append(array)
+        names.append(name)
+
+    cpdef Routine find(self, tuple args, dict keywords, list arrays):
+        """Also lists the call's arrays."""
+        cdef list key = [len(args), default_threads() if keywords.get("threads") is None else 0], names = []
+        cdef int index
+        for index in range(min(len(args), len(self.positional))):
+            self.describe(self.positional[index], args[index], key, arrays, names)
+        for name, value in keywords.items():
+            self.describe(name, value, key, arrays, names)
+        signature = tuple(key)
+        try:
+            routine = self.routines.get(signature)
+        except TypeError:
+            signature = frozen(signature)
+            routine = self.routines.get(signature)
+        if routine is None:
+            routine = self.build(args, keywords, names)
+            if len(self.routines) >= KEPT_ROUTINES:
+                self.routines.clear()
+            self.routines[signature] = routine
+        return routine
+
+    def call(self, tuple args, dict keywords):
+        cdef list arrays = []
+        cdef Routine routine = self.find(args, keywords, arrays)
+        result = routine.run(arrays, self.workspaces)
+        return routine.hooks.on_alarm(args, keywords) if result is None else result
+
+    def scratch_bytes(self):
+        return sum([(<Workspace>workspace).size() for workspace in self.workspaces])

@@ -1,0 +1,111 @@
+# Runs a schedule's steps in one OpenMP team.
+
+cdef struct Step:
+    Kernel kernel
+    Job job
+    const Task* tasks
+    const i64* shares  # share i is tasks[shares[i]:shares[i + 1]]
+    bint waits
+
+
+cdef void* allocate(size_t count, size_t size) except NULL:
+    cdef void* memory = PyMem_Calloc(max(count, 1), size)
+    if memory == NULL:
+        raise MemoryError
+    return memory
+
+
+cdef class Workspace:
+    """The scratch of one call at a time: each thread's bins, and one buffer that they share."""
+
+    cdef Scratch* threads
+    cdef int count
+    cdef Bin shared
+    cdef int granted
+
+    def __cinit__(self, int count):
+        self.threads = <Scratch*>allocate(count, sizeof(Scratch))
+        self.count = count
+
+    def __dealloc__(self):
+        cdef int thread, bin
+        for thread in range(self.count):
+            for bin in range(BINS):
+                free(self.threads[thread].bins[bin].data)
+        free(self.shared.data)
+        PyMem_Free(self.threads)
+
+    cdef i64 size(self) noexcept:
+        cdef i64 total = self.shared.size
+        cdef int thread, bin
+        for thread in range(self.count):
+            for bin in range(BINS):
+                total += self.threads[thread].bins[bin].size
+        return total
+
+
+cdef void run_share(const Step* step, int share, Scratch* scratch) noexcept nogil:
+    cdef i64 task
+    if setjmp(scratch.escape):
+        scratch.out_of_memory = True
+        return
+    for task in range(step.shares[share], step.shares[share + 1]):
+        step.kernel(&step.job, &step.tasks[task], scratch)
+
+
+cdef void run_steps(const Step* steps, int count, int shares, int thread, int team, Scratch* scratch) noexcept nogil:
+    """A team smaller than planned runs the same shares, so the bits do not depend on what OpenMP grants."""
+    cdef int step, share
+    for step in range(count):
+        if steps[step].waits and team > 1:
+            team_barrier()
+        share = thread
+        while share < shares:
+            run_share(&steps[step], share, scratch)
+            share += team
+
+
+cdef class Program:
+    cdef Step* steps
+    cdef int count
+    cdef readonly int threads
+    cdef list tables
+
+    def __cinit__(self, steps, int threads):
+        """Each step is (kernel address, job, task table, share bounds, whether it waits for earlier steps)."""
+        cdef cnp.ndarray tasks, shares
+        self.steps = <Step*>allocate(len(steps), sizeof(Step))
+        self.threads, self.tables = threads, []
+        for kernel, job, tasks, shares, waits in steps:
+            self.tables += [tasks, shares]
+            self.steps[self.count] = Step(
+                <Kernel><address>kernel, job, <Task*>cnp.PyArray_DATA(tasks), <i64*>cnp.PyArray_DATA(shares), waits
+            )
+            self.count += 1
+
+    def __dealloc__(self):
+        PyMem_Free(self.steps)
+
+    cdef bint run(self, const address* buffers, Workspace workspace, bint poison) except -1:
+        """Returns whether a kernel raised the alarm."""
+        cdef Scratch* scratch = workspace.threads
+        cdef int* granted = &workspace.granted
+        cdef int thread
+        cdef bint alarm = False
+        for thread in range(self.threads):
+            memcpy(scratch[thread].buffers, buffers, sizeof(scratch.buffers))
+            scratch[thread].poison, scratch[thread].alarm, scratch[thread].out_of_memory = poison, False, False
+        granted[0] = 1
+        with nogil:
+            if self.threads == 1 or forked:
+                run_steps(self.steps, self.count, self.threads, 0, 1, scratch)
+            else:
+                with parallel(num_threads=self.threads):
+                    if threadid() == 0:
+                        granted[0] = omp_get_num_threads()
+                    run_steps(self.steps, self.count, self.threads, threadid(), omp_get_num_threads(), scratch + threadid())
+        for thread in range(self.threads):
+            if scratch[thread].out_of_memory:
+                raise MemoryError("there is no memory for a kernel's scratch")
+            alarm |= scratch[thread].alarm
+        return alarm

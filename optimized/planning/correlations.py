@@ -1,0 +1,75 @@
+"""Rewrites jobs, by views alone, into the one form that the forward kernels take."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from math import gcd
+
+from .jobs import Job, Window
+from .shares import ceil_div
+from .views import C, D, H, N, View, W, put
+
+
+def without_skipped_inputs(job: Job) -> Job:
+    """A strided axis with a single tap reads a subsample, so only that need be packed."""
+    source, windows = job.source, list(job.windows)
+    for axis, window in enumerate(job.windows):
+        if window.kernel == 1 and window.stride > 1:
+            before = max(ceil_div(window.before, window.stride), 0)
+            read = range(before * window.stride - window.before, window.size, window.stride)
+            source = source.sliced(D + axis, read)
+            windows[axis] = Window(len(read), window.outputs, before=before)
+    return replace(job, source=source, windows=tuple(windows))
+
+
+def _axis_phases(window: Window) -> Iterator[tuple[range, range, Window]]:
+    """Inputs that are a stride apart meet the same taps. Gives those inputs, the taps, and their window on dy."""
+    common = gcd(window.stride, window.dilation)
+    tap_step, dilation = window.stride // common, window.dilation // common
+    for first_tap in range(min(window.kernel, tap_step)):
+        shift, first_input = divmod(first_tap * window.dilation - window.before, window.stride)
+        inputs = range(first_input, window.size, window.stride)
+        taps = range(first_tap, window.kernel, tap_step)[::-1]
+        if inputs:
+            before = (len(taps) - 1) * dilation + shift
+            yield inputs, taps, Window(window.outputs, len(inputs), len(taps), 1, before, dilation)
+
+
+def _transposed_weights(job: Job) -> View:
+    """(K, C / groups) read as (C, K / groups): the first axis now runs through the groups in blocks."""
+    w = job.weights
+    size = put(put(w.size, N, job.groups * job.group_in), C, job.group_out)
+    turned = replace(w.permuted((C, N, D, H, W)), size=size)
+    group_stride = job.group_out * w.stride[N]
+    if job.groups == 1:
+        return turned
+    if job.group_in == 1:
+        return replace(turned, stride=put(turned.stride, N, group_stride))
+    return replace(turned, block=put(turned.block, N, job.group_in), outer=put(turned.outer, N, group_stride))
+
+
+def backward_phases(job: Job) -> list[Job]:
+    """Backward data as stride-1 correlations of dy, one per phase of the stride: no zeros are inserted."""
+    phases, transposed = [], _transposed_weights(job)
+    for axes in product(*map(_axis_phases, job.windows)):
+        target, weights = job.target, transposed
+        for axis, (inputs, taps, _) in enumerate(axes, start=D):
+            target, weights = target.sliced(axis, inputs), weights.sliced(axis, taps)
+        windows = tuple(window for _, _, window in axes)
+        phases.append(
+            replace(job, target=target, weights=weights, windows=windows, group_in=job.group_out, group_out=job.group_in)
+        )
+    return phases
+
+
+def with_operands_swapped(job: Job) -> Job:
+    """A fully connected layer as y' = w x': the weights are read where they lie, and the batch is packed."""
+    rows, batch = job.group_out, job.source.size[W]
+    swapped = replace(
+        job,
+        source=job.weights.permuted((D, C, H, W, N)),
+        weights=job.source.permuted((W, C, N, D, H)),
+        windows=(Window(), Window(), Window(rows, rows)),
+        group_out=batch,
+    )
+    return swapped.with_outputs(lambda view: view.permuted((N, W, D, H, C)))

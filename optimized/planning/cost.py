@@ -1,0 +1,98 @@
+"""The cost model, in cycles of a core with two multiply-add pipes of latency four."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from math import ceil, prod
+
+from .jobs import Job, Window
+from .request import Machine, Step
+from .shares import Division, ceil_div
+from .views import PIXEL_AXES, D, H, N, View, W
+
+TASK = 400  # to start one
+TILE = 24  # to enter a tile and store its sums
+FAR_BYTES_PER_CYCLE = 10  # from beyond the core's own cache
+
+
+def product_cycles(machine: Machine, rows: float, columns: float, depth: float) -> float:
+    """Partly filled vectors cost as much as full ones, and small tiles wait on latency or on loads."""
+    if rows <= 0:
+        return 0
+    vectors = ceil(columns / machine.lanes)
+    width = machine.panel_width(ceil(columns)) // machine.lanes
+    tiles = ceil(rows / 6)
+
+    def tile(count: int) -> float:
+        return depth * max(rows / tiles * count / 2, 4) + TILE if count else 0
+
+    return tiles * (vectors // width * tile(width) + tile(vectors % width))
+
+
+def copy_cycles(machine: Machine, view: View, pixels: float, channels: float) -> float:
+    """To move a block between a tensor and channels-last scratch."""
+    if view.in_place:
+        return 0
+    if view.channels_adjacent:
+        return pixels * (ceil(channels / machine.lanes) * 2.5 + 4 + 8 * (channels < machine.lanes))
+    return pixels * channels * (0.6 if channels >= machine.lanes else 1.5)
+
+
+def spill_cycles(machine: Machine, size: float, passes: float = 1) -> float:
+    """The price of a working set that does not stay in half of the cache."""
+    return passes * max(size - machine.cache / 2, 0) * 2 / FAR_BYTES_PER_CYCLE
+
+
+def useful_share(window: Window) -> float:
+    """The share of (output, tap) pairs outside the padding, from a sample of taps."""
+    taps = range(0, window.kernel, ceil_div(window.kernel, 16))
+    firsts = (window.before - tap * window.dilation for tap in taps)
+    useful = sum(
+        max(min(ceil_div(first + window.size, window.stride), window.outputs) - max(ceil_div(first, window.stride), 0), 0)
+        for first in firsts
+    )
+    return useful / (len(taps) * window.outputs)
+
+
+def block_pixels(division: Division) -> float:
+    return prod(division.mean_block(axis) for axis in PIXEL_AXES)
+
+
+def block_inputs(job: Job, division: Division, padded: bool) -> float:
+    """The source pixels under one block of outputs."""
+    spans = (window.span(division.mean_block(D + axis)) for axis, window in enumerate(job.windows))
+    held = (span if padded else min(span, window.size) for span, window in zip(spans, job.windows, strict=True))
+    return division.mean_block(N) * prod(held)
+
+
+def pixel_blocks(extents: Mapping[int, int], most: int, unit: int = 1) -> Iterator[dict[int, int]]:
+    """Ever smaller blocks of at most `most` pixels. They fill whole rows first, then images."""
+    target, previous = min(most, prod(ceil_div(extents[axis], unit) * unit for axis in PIXEL_AXES)), None
+    while target >= 1:
+        blocks, room = {}, target
+        for axis in (W, H, D, N):
+            step = unit if axis in (H, W) else 1
+            units = ceil_div(extents[axis], step)
+            fit = max(room // (step * (unit if axis == W else 1)), 1)
+            blocks[axis] = ceil_div(units, ceil_div(units, fit)) * step
+            room = room // blocks[axis] if fit >= units else 1
+        if blocks != previous:
+            yield blocks
+        target, previous = target * 2 // 3, blocks
+
+
+def cheapest(steps: Iterable[Step]) -> Step:
+    return min(steps, key=lambda step: step.cost)
+
+
+def best_blocking(candidates: Iterable[dict[int, int]], price: Callable[[dict[int, int]], Step]) -> Step:
+    """Shrinks the block until that has clearly stopped paying."""
+    steps = map(price, candidates)
+    best, misses = next(steps), 0
+    for step in steps:
+        best, misses = (step, 0) if step.cost < best.cost else (best, misses + 1)
+        if misses == 3:
+            break
+    return best
+
+
+def pixel_extents(view: View) -> dict[int, int]:
+    return {axis: view.size[axis] for axis in PIXEL_AXES}

@@ -1,0 +1,122 @@
+"""Blocking and thread teams for the dense weight gradient and the bias gradient.
+
+One planner covers every way to divide the work. Each team sums its share of the pixels into a copy of
+its own: one team is a task list with no reduction, and teams of one thread are image-parallel.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from math import ceil, isqrt, prod
+
+from . import cost
+from .jobs import Job, is_compact
+from .packing import with_panels
+from .request import SPLITS, Machine, Request, Step
+from .shares import Division, ceil_div, round_up
+from .views import FILTER_ROW, GROUP, INPUT, C, W
+
+
+def gradient_division(job: Job, machine: Machine, blocks: dict[int, int], teams: int, split: int | None) -> Division:
+    channels = {GROUP: job.groups, C: job.group_out, INPUT: job.group_in, FILTER_ROW: job.windows[1].kernel}
+    return Division(
+        cost.pixel_extents(job.target) | channels,
+        blocks,
+        machine.threads,
+        {C: job.panels.width, INPUT: 16 if job.group_in >= 16 * machine.threads else 1},
+        channels_outermost=job.panels.size > machine.cache // 2,
+        teams=teams,
+        member_axis=split,
+    )
+
+
+def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) -> float:
+    pixels, inputs = cost.block_pixels(division), cost.block_inputs(job, division, job.padded)
+    channels, columns = division.mean_block(INPUT), division.mean_block(C)
+    taps = job.taps * division.mean_block(FILTER_ROW) / job.windows[1].kernel
+    depth = pixels * (1 + 0.4 / division.mean_block(W))
+    if job.padded:
+        cycles = cost.product_cycles(machine, taps * channels, columns, depth)
+    else:
+        listing = 60 + 6 * pixels / division.mean_block(W)
+        cycles = taps * (cost.product_cycles(machine, channels, columns, useful * depth) + listing)
+    cycles += cost.copy_cycles(machine, job.source, inputs, channels)
+    cycles += cost.copy_cycles(machine, job.target, pixels, columns)
+    cycles += cost.spill_cycles(machine, 4 * (inputs * channels + pixels * columns), taps)
+    return cost.TASK + division.mean_block(GROUP) * (cycles + cost.TASK)
+
+
+def _channel_blocks(job: Job, machine: Machine, members: int) -> dict[int, int]:
+    """Blocks that fit the cache, cut further until there is one for each member of a team."""
+    side = round_up(max(isqrt(machine.cache) // 4, 1), 32)
+    blocks = {GROUP: max(min(side // max(job.group_in, job.group_out), job.groups // members), 1)}
+    blocks |= {C: round_up(side, job.panels.width), INPUT: side, FILTER_ROW: job.windows[1].kernel}
+    extents = {GROUP: job.groups, C: job.group_out, INPUT: job.group_in, FILTER_ROW: job.windows[1].kernel}
+    for axis, least in ((C, job.panels.width), (INPUT, 16), (FILTER_ROW, 1)):
+        others = prod(ceil_div(extents[other], blocks[other]) for other in blocks if other != axis)
+        parts = ceil_div(extents[axis], blocks[axis])
+        if parts * others % members and parts * others < 8 * members:
+            parts = round_up(parts, ceil_div(members, others))
+            blocks[axis] = round_up(ceil_div(extents[axis], parts), least)
+    return blocks
+
+
+def weight_gradient(job: Job, request: Request, layouts: Iterable[tuple[int, int | None]]) -> Step:
+    """`layouts` are the candidates for (number of teams, axis that their members split)."""
+    machine, force = request.machine, request.force
+    job = with_panels(job, machine.panel_width(job.group_out))
+    inputs_outermost = force.loop_order != "out_channels"
+    job = replace(job, panel_block=job.panels.count if inputs_outermost else 1)
+    order = (GROUP, INPUT, C, FILTER_ROW) if inputs_outermost else (GROUP, C, INPUT, FILTER_ROW)
+    useful = prod(map(cost.useful_share, job.windows))
+
+    def blocked(teams: int, split: int | None, job: Job) -> Step:
+        channels = _channel_blocks(job, machine, machine.threads // teams if split is None else 1)
+
+        def price(blocks: dict[int, int]) -> Step:
+            division = gradient_division(job, machine, blocks | channels, teams, split)
+            cycles = division.longest_share * _task_cycles(job, machine, division, useful)
+            merging = (teams - 1) * job.panels.size / 4 / machine.threads
+            return Step("weight_gradient", job, replace(division, channel_order=order), cycles + merging)
+
+        # Uneven teams need a block of pixels for each thread, to get shares in proportion.
+        shares = machine.threads if machine.threads % teams else teams
+        most = min(256, ceil_div(job.target.elements // job.target.size[C], shares))
+        return cost.best_blocking(cost.pixel_blocks(cost.pixel_extents(job.target), most), price)
+
+    wanted = job.group_in < 24 or useful > 0.97 if force.padded is None else force.padded
+    padded = wanted and is_compact(job.windows)
+    return cost.cheapest(blocked(teams, split, replace(job, padded=padded)) for teams, split in layouts)
+
+
+def task_list(job: Job, request: Request) -> Step:
+    return weight_gradient(job, request, [(1, None)])
+
+
+def image_parallel(job: Job, request: Request) -> Step:
+    return weight_gradient(job, request, [(request.machine.threads, None)])
+
+
+def teams(job: Job, request: Request) -> Step:
+    threads, split = request.machine.threads, request.force.split
+    counts = request.team_counts(*(ceil(threads / size) for size in (2, 3, 4, 8, 16)))
+    splits = [SPLITS[split]] if split else SPLITS.values()
+    return weight_gradient(job, request, [(count, axis) for count in counts for axis in splits])
+
+
+def bias_gradient(job: Job, request: Request) -> Step:
+    machine = request.machine
+    job = with_panels(job.writing_in_place(job.group_out % machine.lanes == 0), machine.lanes)
+    extents = cost.pixel_extents(job.target)
+    chunk = min(job.group_out, 512) if job.target.channels_adjacent else 16
+    most = max(machine.cache // (16 * max(chunk, 16)), 1)
+
+    def blocked(teams: int) -> Step:
+        def price(blocks: dict[int, int]) -> Step:
+            blocks = blocks | {C: round_up(chunk, machine.lanes)}
+            division = replace(gradient_division(job, machine, blocks, teams, C), channels_outermost=False)
+            work = cost.block_pixels(division) * (division.mean_block(C) / 4 + 8)
+            return Step("bias_gradient", job, division, division.longest_share * (cost.TASK + work) + teams * job.group_out)
+
+        return cost.best_blocking(cost.pixel_blocks(extents, most), price)
+
+    return cost.cheapest(map(blocked, request.team_counts(1, machine.threads)))

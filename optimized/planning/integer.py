@@ -1,0 +1,28 @@
+"""The quick int8 product, for weights that are proved unable to saturate it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...problems import Array
+from .jobs import Job, Word
+from .views import Slot, Type, View
+
+
+def cannot_saturate(w: Array) -> bool:
+    """The instruction adds two adjacent u8 x s8 products in 16 bits, which holds 255 * 128 either way."""
+    first, second = w[:, 0:-1:2].astype(np.int16), w[:, 1::2]
+    return bool(np.all(np.abs(first + second) <= 128))
+
+
+def as_byte_quads(job: Job, w: Array) -> tuple[Job, dict[Slot, Array]]:
+    """The source stays bytes, made unsigned, so its zero point is taken out of the sums instead."""
+    shift = 128 if job.source.type == Type.S8 else 0
+    zero_point = shift - job.shift
+    job = replace(job, word=Word.QUAD, per_word=4, shift=shift, fill=zero_point)
+    if zero_point == 0:
+        return job, {}
+    sums = w.sum(axis=tuple(range(1, w.ndim)), dtype=np.int64)
+    compensation = View(Slot.COMPENSATION, Type.F32, job.target.size, (0, 4, 0, 0, 0))
+    job = replace(job, epilogue=replace(job.epilogue, compensation=compensation))
+    return job, {Slot.COMPENSATION: (-zero_point * sums).astype(np.int32)}

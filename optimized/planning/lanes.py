@@ -1,0 +1,79 @@
+"""Blocking for depthwise and narrow-group convolution, where each lane is an output channel."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import ceil, prod
+
+from . import cost
+from .jobs import Job, Panels, Word
+from .request import Machine, Request, Step
+from .shares import Division, ceil_div, round_up
+from .views import C, N, W
+
+_LARGEST_FILTER_IN_PLACE = 49  # taps; past it, rows that lie a tensor's pitch apart evict each other
+
+
+def _prepared(job: Job, machine: Machine) -> Job:
+    channels, lanes = job.target.size[C], machine.lanes
+    aligned = channels % lanes == 0
+    expands = job.group_in > 1 or job.group_out > 1
+    whole_groups = job.group_in == job.group_out and (lanes % job.group_in == 0 or job.group_in % lanes == 0)
+    as_given = aligned and whole_groups and job.word == Word.FLOAT
+    return replace(
+        job.writing_in_place(aligned),
+        source=job.source.usable(as_given and (expands or job.taps <= _LARGEST_FILTER_IN_PLACE)),
+        panels=Panels(lanes, ceil_div(channels, lanes), job.taps, job.group_in),
+        per_word=1,
+    )
+
+
+def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) -> float:
+    images, channels = division.mean_block(N), division.mean_block(C)
+    vectors = ceil(channels / machine.lanes)
+    pixels, inputs = cost.block_pixels(division) / images, cost.block_inputs(job, division, False) / images
+    tile = min(division.mean_block(W), 12)
+    cycles = pixels * vectors * (useful * job.taps * job.group_in * max(0.55, 1.4 / tile) + 1.5) + pixels / tile * 40
+    cycles += cost.copy_cycles(machine, job.source, inputs, channels * job.group_in / job.group_out)
+    cycles += cost.copy_cycles(machine, job.target, pixels, channels)
+    cycles += 1.5 * cost.block_inputs(job, division, True) / images
+    held = 4 * channels * (job.taps * job.group_in + pixels + inputs)
+    if job.group_in > 1 or job.group_out > 1:
+        cycles += inputs * vectors * (2 * job.group_in + 2)
+        held += 4 * channels * inputs * job.group_in
+    if job.source.channels_adjacent and channels < job.target.size[C]:
+        # Each pixel's slice of channels starts a new stream from memory.
+        cycles += 12 * (inputs + pixels)
+    return cost.TASK + images * (cycles + cost.TASK + cost.spill_cycles(machine, held))
+
+
+def _best(kernel: str, job: Job, machine: Machine, shape: Callable[[Division], Division]) -> Step:
+    useful = prod(map(cost.useful_share, job.windows))
+    channels, extents = job.target.size[C], cost.pixel_extents(job.target)
+
+    def blocked(chunk: int) -> Step:
+        def price(blocks: dict[int, int]) -> Step:
+            units = {C: max(machine.lanes, min(16, chunk))}
+            division = shape(Division(extents | {C: channels}, blocks | {C: chunk}, machine.threads, units))
+            cycles = division.longest_share * _task_cycles(job, machine, division, useful)
+            return Step(kernel, job, division, cycles + division.teams * job.panels.size / 8 / machine.threads)
+
+        return cost.best_blocking(cost.pixel_blocks(extents, 4096), price)
+
+    chunks = (channels, ceil_div(channels, machine.threads), 64, 16)
+    return cost.cheapest(map(blocked, {round_up(min(chunk, channels, 1024), 16) for chunk in chunks}))
+
+
+def lanes(job: Job, request: Request) -> Step:
+    return _best("lanes", _prepared(job, request.machine), request.machine, lambda division: division)
+
+
+def lanes_gradient(job: Job, request: Request) -> Step:
+    """Teams take images and blocks of rows, and their members take channels."""
+    machine = request.machine
+    job = _prepared(job, machine)
+
+    def with_teams(teams: int) -> Step:
+        return _best("lanes_gradient", job, machine, lambda whole: replace(whole, teams=teams, member_axis=C))
+
+    threads = machine.threads
+    return cost.cheapest(map(with_teams, request.team_counts(1, round(threads**0.5), threads)))

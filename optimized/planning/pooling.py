@@ -1,0 +1,86 @@
+"""Blocking for pooling, forward and backward."""
+
+from dataclasses import replace
+from math import ceil, prod
+
+from . import cost
+from .jobs import Job, Panels, Pooling
+from .request import Machine, Request, Schedule, Step
+from .shares import Division, ceil_div, round_up
+from .views import C, D, H, N, Slot, Type, View, W, dense_strides
+
+_CYCLES_PER_TERM = {
+    Pooling.MAXIMUM: 1.0,
+    Pooling.ARGMAX: 2.0,
+    Pooling.AVERAGE: 0.7,
+    Pooling.ROUTE: 1.3,
+    Pooling.SPREAD: 0.7,
+}
+
+
+def _usable(view: View, machine: Machine) -> View:
+    if view.block[C] and view.type == Type.F32:
+        return replace(view, in_place=True)  # a block is whole vectors, and tasks do not cross blocks
+    return view.usable(view.size[C] % machine.lanes == 0)
+
+
+def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) -> float:
+    pixels, channels = cost.block_pixels(division), division.mean_block(C)
+    blocks = [division.mean_block(axis) for axis in (D, H, W)]
+    if job.pooling in (Pooling.ROUTE, Pooling.SPREAD):
+        held = [min((size + w.span(1) - 1) / w.stride, w.outputs) for size, w in zip(blocks, job.windows, strict=True)]
+        terms = [min(w.kernel / w.stride, w.outputs) for w in job.windows]
+    else:
+        held = [min(w.span(size), w.size) for size, w in zip(blocks, job.windows, strict=True)]
+        terms = [min(w.kernel, w.size) for w in job.windows]
+    inputs = division.mean_block(N) * prod(held)
+    vectors = ceil(channels / machine.lanes)
+
+    def sweep(targets: float, terms: float) -> float:
+        return targets * (vectors * (terms * _CYCLES_PER_TERM[job.pooling] + 1.5) + 2 * terms + 12)
+
+    stored = inputs + pixels
+    if kernel == "scatter":
+        padded = division.mean_block(N) * prod(w.span(max(size, 1)) for size, w in zip(held, job.windows, strict=True))
+        cycles, stored = inputs * (2.2 * channels + 12) + vectors * (padded + 2.5 * pixels), 2 * inputs + padded
+    elif job.separable:
+        between = pixels * held[0] * held[1] / (blocks[0] * blocks[1])
+        cycles, stored = sweep(between, terms[2]) + sweep(pixels, terms[1] + terms[0] - 1), stored + between
+    else:
+        cycles = sweep(pixels, prod(terms))
+    cycles += cost.copy_cycles(machine, job.source, inputs, channels)
+    cycles += cost.copy_cycles(machine, job.target, pixels, channels)
+    cycles += inputs * vectors * (3 if job.pooling in (Pooling.ROUTE, Pooling.SPREAD) else 1)
+    if job.source.channels_adjacent and channels < job.target.size[C] and not job.source.block[C]:
+        cycles += 12 * (inputs + pixels)
+    return 2 * cost.TASK + cycles + cost.spill_cycles(machine, 4 * stored * round_up(ceil(channels), machine.lanes))
+
+
+def _step(kernel: str, job: Job, machine: Machine) -> Step:
+    job = replace(job, source=_usable(job.source, machine), target=_usable(job.target, machine))
+    channels, extents = job.target.size[C], cost.pixel_extents(job.target)
+
+    def blocked(chunk: int) -> Step:
+        def price(blocks: dict[int, int]) -> Step:
+            division = Division(extents | {C: channels}, blocks | {C: chunk}, machine.threads, {C: 16})
+            return Step(kernel, job, division, division.longest_share * _task_cycles(kernel, job, machine, division))
+
+        return cost.best_blocking(cost.pixel_blocks(extents, 4096), price)
+
+    chunks = [16] if job.source.block[C] or job.target.block[C] else [channels, ceil_div(channels, machine.threads), 32]
+    return cost.cheapest(map(blocked, {round_up(min(chunk, channels, 2048), 16) for chunk in chunks}))
+
+
+def pool(request: Request, kernel: str = "pool", separable: bool = False) -> Schedule:
+    job = replace(request.job, separable=separable, panels=Panels(taps=request.job.taps))
+    if job.pooling != Pooling.ROUTE or job.indices.slot != Slot.X:
+        return Schedule((_step(kernel, job, request.machine),))
+
+    # No indices were given, and x stands in their place: a forward pass finds them first.
+    size, index_type = job.source.size, Type.U8 if job.taps <= 255 else Type.S32
+    found = View(Slot.SHARED, index_type, size)
+    found = replace(found, stride=dense_strides(size, (N, D, H, W, C), found.item_size))
+    forward = replace(job, source=job.indices, target=replace(found, slot=Slot.ABSENT), indices=found, pooling=Pooling.ARGMAX)
+    search = cost.cheapest(_step("pool", replace(forward, separable=apart), request.machine) for apart in (False, True))
+    backward = _step(kernel, replace(job, indices=found), request.machine)
+    return Schedule((search, replace(backward, waits=True)), found.elements * found.item_size)

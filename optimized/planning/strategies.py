@@ -1,0 +1,174 @@
+"""Every strategy of every primitive, what it applies to, and the choice between them by cost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from ...problems import Conv, Pool, Problem, ProblemError, check_choice
+from . import gradient, linear
+from .correlations import backward_phases, with_operands_swapped, without_skipped_inputs
+from .direct import direct, planar
+from .integer import as_byte_quads, cannot_saturate
+from .jobs import Job, Window, is_compact
+from .lanes import lanes, lanes_gradient
+from .packing import clear_step, panel_step
+from .pooling import pool
+from .request import Request, Schedule, Step
+from .shares import round_up
+from .winograd import winograd, winograd_gradient
+
+Blocking = Callable[[Job, Request], Step]
+
+
+@dataclass(frozen=True)
+class Strategy:
+    schedule: Callable[[Request], Schedule | None]
+    applies: Callable[[Any], bool] = lambda problem: True
+    needs: str = ""  # what `applies` asks for, in words
+    accuracy: str = "strict"
+
+
+def _forward(blocking: Blocking, request: Request) -> Schedule:
+    """Packs the weights of each correlation, then runs them all."""
+    job, machine = request.job, request.machine
+    jobs = backward_phases(job) if request.op == "conv_backward_data" else [without_skipped_inputs(job)]
+    packs, products, size = [], [], 0
+    for part in jobs:
+        step = blocking(part, request)
+        placed = replace(step.job, panels=replace(step.job.panels, offset=size))
+        size += round_up(placed.panels.size, 64)
+        products.append(replace(step, job=placed, waits=not products))
+        if placed.group_in:
+            packs.append(panel_step("winograd_pack" if placed.tile else "pack", placed, machine))
+    if sum(part.target.elements for part in jobs) < job.target.elements:
+        packs.append(clear_step(job.target, machine))  # no window reaches some of the inputs
+    return Schedule((*packs, *products), size)
+
+
+def _summed(blocking: Blocking, request: Request) -> Schedule:
+    """Sums into one copy per team, then adds the copies up."""
+    job = without_skipped_inputs(request.job)
+    if job.target.elements == 0:
+        return Schedule((clear_step(job.weights, request.machine),))
+    step = blocking(job, request)
+    job = replace(step.job, panels=replace(step.job.panels, copies=step.division.copies))
+    merge = panel_step("winograd_unpack" if job.tile else "unpack", job, request.machine)
+    return Schedule((replace(step, job=job), merge), job.panels.size)
+
+
+def _swapped(request: Request) -> Schedule:
+    return _forward(direct, replace(request, job=with_operands_swapped(request.job)))
+
+
+def _byte_quads(request: Request) -> Schedule | None:
+    if request.weights is None or not cannot_saturate(request.weights):
+        return None
+    job, constants = as_byte_quads(request.job, request.weights)
+    schedule = _forward(partial(direct, padded=job.fill != 0), replace(request, job=job))
+    # Each word holds twice the channels, but takes two multiplications.
+    steps = tuple(replace(step, cost=1.7 * step.cost) for step in schedule.steps)
+    return replace(schedule, steps=steps, constants=constants)
+
+
+def _compact(problem: Conv | Pool) -> bool:
+    return is_compact([Window.of(axis) for axis in problem.axes])
+
+
+def _narrow(problem: Conv) -> bool:
+    widest = max(problem.in_channels, problem.out_channels) // problem.groups
+    return problem.groups > 1 and 0 < problem.in_channels and widest <= 16 and _compact(problem) and problem.out_channels > 0
+
+
+def _few_outputs(problem: Conv) -> bool:
+    strides_vanish = all(axis.stride == 1 or axis.kernel == 1 for axis in problem.axes)
+    return problem.out_channels <= 6 * problem.groups and strides_vanish and _compact(problem)
+
+
+def _few_inputs(problem: Conv) -> bool:
+    return problem.in_channels <= 6 * problem.groups and _compact(problem)
+
+
+def _three_by_three(problem: Conv) -> bool:
+    plain = (problem.kernel_size, problem.stride, problem.dilation) == ((3, 3), (1, 1), (1, 1))
+    return plain and problem.in_channels > 0 and problem.out_channels > 0
+
+
+def _winograd(run: Callable[[Blocking, Request], Schedule], blocking: Callable[..., Step]) -> dict[str, Strategy]:
+    needs = "a 2-D 3x3 filter with stride and dilation 1, and accuracy='fast'"
+    return {
+        f"winograd_{tile}": Strategy(partial(run, partial(blocking, tile=tile)), _three_by_three, needs, "fast")
+        for tile in (2, 4)
+    }
+
+
+_COMPACT = "a moderate dilation"
+_NARROW = f"several groups of at most 16 channels, and {_COMPACT}"
+_ANY_WORD = {
+    "direct": Strategy(partial(_forward, direct)),
+    "direct_padded": Strategy(partial(_forward, partial(direct, padded=True)), _compact, _COMPACT),
+    "im2col": Strategy(partial(_forward, partial(direct, im2col=True)), _compact, _COMPACT),
+    "lanes": Strategy(partial(_forward, lanes), _narrow, _NARROW),
+}
+_POOLING = {"window": Strategy(pool), "separable": Strategy(partial(pool, separable=True))}
+
+STRATEGIES: dict[str, dict[str, Strategy]] = {
+    "conv": {
+        **_ANY_WORD,
+        "planar": Strategy(partial(_forward, planar), _few_outputs, "stride 1 and at most 6 outputs a group"),
+        **_winograd(_forward, winograd),
+    },
+    "conv_backward_data": {
+        **_ANY_WORD,
+        "planar": Strategy(partial(_forward, planar), _few_inputs, "at most 6 input channels a group"),
+        **_winograd(_forward, winograd),
+    },
+    "conv_backward_weights": {
+        "task_list": Strategy(partial(_summed, gradient.task_list)),
+        "image_parallel": Strategy(partial(_summed, gradient.image_parallel)),
+        "teams": Strategy(partial(_summed, gradient.teams)),
+        "lanes": Strategy(partial(_summed, lanes_gradient), _narrow, _NARROW),
+        **_winograd(_summed, winograd_gradient),
+    },
+    "conv_backward_bias": {"sum": Strategy(partial(_summed, gradient.bias_gradient))},
+    "conv_int8": {
+        **_ANY_WORD,
+        "byte_quads": Strategy(_byte_quads, _compact, "a plan whose adjacent weights sum to at most 128"),
+    },
+    "max_pool": _POOLING,
+    "avg_pool": _POOLING,
+    "max_pool_backward": {
+        "window": Strategy(pool),
+        "scatter": Strategy(partial(pool, kernel="scatter"), _compact, _COMPACT),
+    },
+    "avg_pool_backward": _POOLING,
+    "linear": {
+        "tiles": Strategy(partial(_forward, direct)),
+        "grid": Strategy(partial(_forward, linear.grid)),
+        "swapped": Strategy(_swapped),
+        "dot": Strategy(linear.dot),
+    },
+}
+
+
+def applicable(op: str, problem: Problem, accuracy: str) -> list[str]:
+    return [
+        name
+        for name, strategy in STRATEGIES[op].items()
+        if strategy.accuracy in ("strict", accuracy) and strategy.applies(problem)
+    ]
+
+
+def choose(request: Request) -> Schedule:
+    strategies, forced = STRATEGIES[request.op], request.force.strategy
+    check_choice("strategy", forced, (None, *strategies))
+    names = [name for name in applicable(request.op, request.problem, request.accuracy) if forced in (None, name)]
+    result = request.job.weights if request.op in ("conv_backward_weights", "conv_backward_bias") else request.job.target
+    if names and result.elements == 0:
+        return Schedule((), strategy=names[0])
+    schedules = [
+        replace(schedule, strategy=name) for name in names if (schedule := strategies[name].schedule(request))
+    ]
+    if not schedules:
+        raise ProblemError(f"strategy {forced!r} needs {strategies[str(forced)].needs}; force another, or none")
+    return min(schedules, key=lambda schedule: schedule.cost(request.weights is not None))

@@ -1,0 +1,164 @@
+"""Turns a valid call into a routine that the launcher can run again and again."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from ..problems import Array, Conv, Linear, ProblemError, check_choice
+from ..problems.axis import check_range, whole_number
+from ..problems.limits import MAX_THREADS
+from .blocked import Blocked
+from .calls import SLOTS, Call
+from .builds import instruction_sets, kernels, machine_of
+from .native.launcher import Dispatcher, Output, Program, Routine, default_threads
+from .planning.request import Force, Request, Schedule, Step
+from .planning.shares import task_table
+from .planning.strategies import choose
+from .planning.views import Slot
+
+P = ParamSpec("P")
+Describe = Callable[..., Call]
+DESCRIPTIONS: dict[str, Describe] = {}
+PRIMITIVES: dict[str, Callable[..., Any]] = {}
+OPERANDS = frozenset(SLOTS)
+_WORK_PER_THREAD = 200_000  # multiply-adds or the like, below which waking a thread costs more than it saves
+
+
+@dataclass
+class Hooks:
+    """What a routine calls back for, and what it was made from."""
+
+    names: Sequence[str] = ()  # of the call's arrays
+    before: Callable[[list[Array]], None] | None = None
+    after: Callable[[list[Array]], Any] | None = None
+    strict: Callable[..., Any] | None = None
+    schedule: Schedule = Schedule(())
+    isa: str = ""
+    threads: int = 1
+
+    def check_out(self, arrays: list[Array]) -> None:
+        named = dict(zip(self.names, arrays, strict=True))
+        out = named.pop("out")
+        if not out.flags.writeable:
+            raise ProblemError("out is read-only; give a writable array")
+        for name, array in named.items():
+            try:
+                shared = np.shares_memory(out, array, max_work=10_000)  # type: ignore[arg-type]
+            except np.exceptions.TooHardError:
+                shared = True
+            if shared:
+                raise ProblemError(f"out shares memory with {name}; give out an array of its own, or leave it out")
+
+    def on_alarm(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if self.strict is None:
+            raise ProblemError("a sum overflows int32 once bias is added; use a smaller bias")
+        return self.strict(*args, **keywords | {"accuracy": "strict", "force": Force(isa=self.isa)})
+
+
+def program_of(steps: Sequence[Step], isa: str, threads: int) -> Program:
+    addresses = kernels(isa).ADDRESSES
+    return Program(
+        [
+            (addresses[step.kernel], step.job, *task_table(step.division.shares()), step.waits and index > 0)
+            for index, step in enumerate(steps)
+        ],
+        threads,
+    )
+
+
+def aligned_empty(size: int) -> Array:
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size]
+
+
+def _thread_count(call: Call) -> int:
+    if call.threads is not None:
+        threads = whole_number("threads", call.threads)
+        check_range("threads", threads, 1, MAX_THREADS)
+        return threads
+    problem = call.problem
+    work = 4 * (prod(problem.x_shape) + prod(problem.y_shape))
+    work += prod(problem.y_shape) * (prod(problem.w_shape[1:]) if isinstance(problem, Conv | Linear) else problem.taps)
+    return max(min(default_threads(), work // _WORK_PER_THREAD, MAX_THREADS), 1)
+
+
+def _finisher(call: Call) -> Callable[[list[Array]], Any] | None:
+    def finish(arrays: list[Array]) -> Any:
+        results = [Blocked(array, b) if b else array for array, b in zip(arrays, call.blockings, strict=True)]
+        for result in results:
+            if isinstance(result, Blocked):
+                result.clear_padding()
+        if call.convert:
+            return call.convert(*results)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return finish if call.convert or any(call.blockings) else None
+
+
+def build_routine(op: str, call: Call, names: Sequence[str], fixed: Mapping[str, Any], rerun: Callable[..., Any]) -> Routine:
+    """`names` are the arrays that each call brings; `fixed` are those that a plan holds."""
+    check_choice("accuracy", call.accuracy, ("strict", "fast"))
+    force = Force() if call.force is None else call.force
+    if not isinstance(force, Force):
+        raise ProblemError(f"force is {force!r}; give a kernelgate.Force, such as Force(strategy='direct')")
+    isa, threads = force.isa or instruction_sets()[0], _thread_count(call)
+    weights = fixed["w"].unpack() if isinstance(fixed.get("w"), Blocked) else fixed.get("w")
+    machine = machine_of(isa, threads, force.cache)
+    schedule = choose(Request(op, call.problem, call.job, machine, call.accuracy, force, weights))
+
+    arrays = {name: value.data if isinstance(value, Blocked) else value for name, value in fixed.items()}
+    constants = {SLOTS[name]: array for name, array in arrays.items()} | call.constants | dict(schedule.constants)
+    steps, shared = schedule.steps, Slot.SHARED if schedule.shared_size else Slot.ABSENT
+    if weights is not None and any(step.constant for step in steps):
+        constants[Slot.SHARED], shared = aligned_empty(schedule.shared_size), Slot.ABSENT
+        if force.poison:
+            constants[Slot.SHARED].fill(0xFF)
+        packing = program_of([step for step in steps if step.constant], isa, threads)
+        Routine(packing, [], [], constants, -1, shared, 0, force.poison, Hooks()).run([], [])
+        steps = tuple(step for step in steps if not step.constant)
+
+    hooks = Hooks(names, after=_finisher(call), schedule=schedule, isa=isa, threads=threads)
+    if check := call.check_values:
+        hooks = replace(hooks, before=lambda given: check(arrays | dict(zip(names, given, strict=True))))
+    if call.accuracy == "fast":
+        hooks = replace(hooks, strict=rerun)
+    return Routine(
+        program_of(steps, isa, threads),
+        [int(SLOTS[name]) for name in names],
+        [Output(each.slot, each.dtype, each.shape, each.strides) for each in call.allocations],
+        constants,
+        names.index("out") if "out" in names else -1,
+        shared,
+        schedule.shared_size,
+        force.poison,
+        hooks,
+    )
+
+
+def positional_names(describe: Describe) -> tuple[str, ...]:
+    parameters = inspect.signature(describe).parameters.values()
+    return tuple(each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD)
+
+
+def kernel(describe: Callable[P, Call]) -> Callable[P, Any]:
+    """Makes a primitive of a function that checks and describes a call. That runs once per kind of call."""
+    op = describe.__name__
+    DESCRIPTIONS[op] = describe
+
+    def build(args: tuple[Any, ...], keywords: dict[str, Any], names: list[str]) -> Routine:
+        return build_routine(op, describe(*args, **keywords), names, {}, primitive)
+
+    dispatch = Dispatcher(build, positional_names(describe), OPERANDS, Blocked, False).call
+
+    @functools.wraps(describe, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
+    def primitive(*args: P.args, **keywords: P.kwargs) -> Any:
+        return dispatch(args, keywords)
+
+    PRIMITIVES[op] = primitive
+    return primitive
