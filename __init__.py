@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .optimized import *  # noqa: F403
+
 if TYPE_CHECKING:
     from .oracle import assert_correct as assert_correct
     from .oracle import supports as supports

@@ -35,7 +35,9 @@ class Blocking:
             raise ProblemError(f"layout is {layout!r}; use one of {', '.join(LAYOUTS)}")
         ranks = (2,) if layout in ("NCNC", "KCCK") else (3, 4, 5)
         if len(shape) not in ranks:
-            raise ProblemError(f"{layout} does not hold an array of shape {shape}; give one with {ranks[0]} axes")
+            raise ProblemError(
+                f"{layout} does not hold an array of shape {shape}; give one with {ranks[0]} axes"
+            )
         if layout == "nChw16c" and blocks not in (None, (1, 16)):
             raise ProblemError("nChw16c has fixed blocks; leave out blocks")
         sizes = (1, 16) if layout == "nChw16c" else per_axis("blocks", 32 if blocks is None else blocks, 2)
@@ -82,7 +84,7 @@ class Blocked:
     def __post_init__(self) -> None:
         if self.data.shape != self.blocking.stored_shape or not self.data.flags.c_contiguous:
             raise ProblemError(
-                f"data has shape {self.data.shape}; give a C-contiguous array of shape {self.blocking.stored_shape}"
+                f"data has shape {self.data.shape}; give a C-contiguous {self.blocking.stored_shape} array"
             )
 
     @property

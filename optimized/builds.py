@@ -13,7 +13,7 @@ _USUAL_CACHE = 512 * 1024
 
 @cache
 def instruction_sets() -> list[str]:
-    """Best first. "portable16" has AVX-512's 16-lane geometry on baseline instructions, to test it anywhere."""
+    """Best first. "portable16" is AVX-512's geometry on baseline instructions, to test it anywhere."""
     features = cpu_features()
     return [name for name in ("avx512", "avx2") if features[name]] + ["baseline", "portable16"]
 

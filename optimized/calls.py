@@ -65,7 +65,14 @@ class Call:
     check_values: Callable[[dict[str, Array]], None] | None = None  # run on every call's arrays
     convert: Callable[..., Any] | None = None  # applied to the results
 
-    def result(self, slot: Slot, shape: tuple[int, ...], dtype: np.dtype[Any], layout: Layout, out: Tensor | None = None) -> View:
+    def result(
+        self,
+        slot: Slot,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        layout: Layout,
+        out: Tensor | None = None,
+    ) -> View:
         if out is not None:
             _check_out(out, shape, dtype)
             self.blockings.append(out.blocking if isinstance(out, Blocked) else None)
@@ -73,7 +80,9 @@ class Call:
         if isinstance(layout, Blocking):
             blocking = Blocking.of(layout.layout, shape, dtype, layout.blocks)
             stored = blocking.stored_shape
-            self.allocations.append(Allocation(slot, dtype, stored, dense_strides(stored, range(len(stored)), dtype.itemsize)))
+            self.allocations.append(
+                Allocation(slot, dtype, stored, dense_strides(stored, range(len(stored)), dtype.itemsize))
+            )
             self.blockings.append(blocking)
             return _blocked_view(slot, dtype, blocking)
         strides = dense_strides(shape, layout, dtype.itemsize)
@@ -81,11 +90,20 @@ class Call:
         self.blockings.append(None)
         return View(slot, _type_of(dtype), _five(shape, 1), _five(strides, 0))
 
-    def float_result(self, shape: tuple[int, ...], like: Tensor, layout: Layout, out_dtype: Any, out: Tensor | None) -> View:
+    def float_result(
+        self, shape: tuple[int, ...], like: Tensor, layout: Layout, out_dtype: Any, out: Tensor | None
+    ) -> View:
         dtype = resolve_dtype("out_dtype", like.dtype if out_dtype is None else out_dtype, FLOATS)
         return self.result(Slot.OUT, shape, dtype, layout, out)
 
-    def post_ops(self, x: Tensor, bias: Array | None, multiply: Tensor | None, add: Tensor | None, activation: str | None) -> Epilogue:
+    def post_ops(
+        self,
+        x: Tensor,
+        bias: Array | None,
+        multiply: Tensor | None,
+        add: Tensor | None,
+        activation: str | None,
+    ) -> Epilogue:
         check_choice("activation", activation, ACTIVATIONS)
         kind = Activation[(activation or "identity").upper()]
         if kind == Activation.SIGMOID and self.accuracy == "fast":
@@ -105,7 +123,10 @@ class Call:
         y_shape = self.problem.y_shape
         if name == "bias" or isinstance(operand, Blocked):
             check_shape(name, operand.shape, y_shape[1:2] if name == "bias" else y_shape)
-        return view_of(SLOTS[name], operand if isinstance(operand, Blocked) else spread_over_output(name, operand, y_shape))
+        return view_of(
+            SLOTS[name],
+            operand if isinstance(operand, Blocked) else spread_over_output(name, operand, y_shape),
+        )
 
 
 def check_operand(name: str, operand: object, dtypes: Collection[str]) -> None:
@@ -125,13 +146,19 @@ def check_floats(**operands: Tensor) -> None:
 def _check_out(out: Tensor, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     check_operand("out", out, DTYPES)
     if out.dtype != dtype:
-        raise DTypeError(f"out has dtype {out.dtype}, but the result is {dtype}; give an array of that type, or set out_dtype")
+        raise DTypeError(
+            f"out has dtype {out.dtype}, but the result is {dtype}; give that type, or set out_dtype"
+        )
     check_shape("out", out.shape, shape)
     if isinstance(out, np.ndarray) and out.size:
         reach = out.itemsize
-        for stride, size in sorted((abs(stride), size) for stride, size in zip(out.strides, out.shape, strict=True) if size > 1):
+        for stride, size in sorted(
+            (abs(stride), size) for stride, size in zip(out.strides, out.shape, strict=True) if size > 1
+        ):
             if stride < reach:
-                raise ProblemError("out's axes overlap in memory; give an array in which each element has its own place")
+                raise ProblemError(
+                    "out's axes overlap in memory; give an array in which each element has its own place"
+                )
             reach += stride * (size - 1)
 
 

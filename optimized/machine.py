@@ -14,7 +14,9 @@ from .routines import Hooks, aligned_empty, program_of
 __all__ = ["copy_bandwidth", "fma_peak", "instruction_sets"]
 
 
-def _best_seconds(kernel: str, job: Job, axis: int, extent: int, threads: int, arrays: dict[Slot, Array]) -> float:
+def _best_seconds(
+    kernel: str, job: Job, axis: int, extent: int, threads: int, arrays: dict[Slot, Array]
+) -> float:
     step = Step(kernel, job, Division({axis: extent}, {axis: -(-extent // threads)}, threads), 0)
     program = program_of([step], instruction_sets()[0], threads)
     routine = Routine(program, [], [], arrays, -1, Slot.ABSENT, 0, False, Hooks())
@@ -35,7 +37,9 @@ def fma_peak(threads: int) -> float:
 
 def copy_bandwidth(threads: int, size: int = 2**26) -> float:
     """Bytes read plus bytes written per second, copying `size` bytes."""
-    source, target = (View(slot, Type.F32, (1, 1, 1, 1, size // 4), (0, 0, 0, 0, 4)) for slot in (Slot.X, Slot.OUT))
+    source, target = (
+        View(slot, Type.F32, (1, 1, 1, 1, size // 4), (0, 0, 0, 0, 4)) for slot in (Slot.X, Slot.OUT)
+    )
     arrays = {Slot.X: aligned_empty(size), Slot.OUT: aligned_empty(size)}
     arrays[Slot.X].fill(1)
     return 2 * size / _best_seconds("copy", Job(source=source, target=target), W, size // 4, threads, arrays)

@@ -41,7 +41,9 @@ class Plan:
         out = given.pop("out", None)
         self._out = {} if out is None else {"out": out}
         self._fixed = {
-            name: _own_copy(value) for name, value in given.items() if name in OPERANDS and isinstance(value, np.ndarray | Blocked)
+            name: _own_copy(value)
+            for name, value in given.items()
+            if name in OPERANDS and isinstance(value, np.ndarray | Blocked)
         }
         self._options = given | self._fixed
         self._dispatcher = Dispatcher(self._build, self._data_names, OPERANDS, Blocked, True)
@@ -85,7 +87,8 @@ class Plan:
         return self._dispatcher.scratch_bytes()
 
     def describe(self) -> str:
-        head = f"{self.op} {format_descriptor(self.problem)}: {self.strategy} on {self.isa}, {self.threads} threads"
+        call = f"{self.op} {format_descriptor(self.problem)}"
+        head = f"{call}: {self.strategy} on {self.isa}, {self.threads} threads"
         return "\n".join([head, *dict.fromkeys(f"  {_describe_step(step)}" for step in self.steps)])
 
     def __repr__(self) -> str:
@@ -94,7 +97,9 @@ class Plan:
 
 def _describe_step(step: Step) -> str:
     division = step.division
-    cuts = [f"{name} in {division.parts(axis)}" for axis, name in _AXIS_NAMES.items() if division.parts(axis) > 1]
+    cuts = [
+        f"{name} in {division.parts(axis)}" for axis, name in _AXIS_NAMES.items() if division.parts(axis) > 1
+    ]
     text = f"{step.kernel}: {sum(map(len, division.shares()))} tasks" + f" ({', '.join(cuts)})" * bool(cuts)
     if division.teams:
         text += f"; teams of {'+'.join(map(str, division.team_sizes))}"

@@ -13,8 +13,8 @@ from ..problems import Array, Conv, Linear, ProblemError, check_choice
 from ..problems.axis import check_range, whole_number
 from ..problems.limits import MAX_THREADS
 from .blocked import Blocked
-from .calls import SLOTS, Call
 from .builds import instruction_sets, kernels, machine_of
+from .calls import SLOTS, Call
 from .native.launcher import Dispatcher, Output, Program, Routine, default_threads
 from .planning.request import Force, Request, Schedule, Step
 from .planning.shares import task_table
@@ -52,7 +52,9 @@ class Hooks:
             except np.exceptions.TooHardError:
                 shared = True
             if shared:
-                raise ProblemError(f"out shares memory with {name}; give out an array of its own, or leave it out")
+                raise ProblemError(
+                    f"out shares memory with {name}; give out an array of its own, or leave it out"
+                )
 
     def on_alarm(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if self.strict is None:
@@ -84,7 +86,9 @@ def _thread_count(call: Call) -> int:
         return threads
     problem = call.problem
     work = 4 * (prod(problem.x_shape) + prod(problem.y_shape))
-    work += prod(problem.y_shape) * (prod(problem.w_shape[1:]) if isinstance(problem, Conv | Linear) else problem.taps)
+    work += prod(problem.y_shape) * (
+        prod(problem.w_shape[1:]) if isinstance(problem, Conv | Linear) else problem.taps
+    )
     return max(min(default_threads(), work // _WORK_PER_THREAD, MAX_THREADS), 1)
 
 
@@ -101,7 +105,9 @@ def _finisher(call: Call) -> Callable[[list[Array]], Any] | None:
     return finish if call.convert or any(call.blockings) else None
 
 
-def build_routine(op: str, call: Call, names: Sequence[str], fixed: Mapping[str, Any], rerun: Callable[..., Any]) -> Routine:
+def build_routine(
+    op: str, call: Call, names: Sequence[str], fixed: Mapping[str, Any], rerun: Callable[..., Any]
+) -> Routine:
     """`names` are the arrays that each call brings; `fixed` are those that a plan holds."""
     check_choice("accuracy", call.accuracy, ("strict", "fast"))
     force = Force() if call.force is None else call.force
@@ -113,7 +119,9 @@ def build_routine(op: str, call: Call, names: Sequence[str], fixed: Mapping[str,
     schedule = choose(Request(op, call.problem, call.job, machine, call.accuracy, force, weights))
 
     arrays = {name: value.data if isinstance(value, Blocked) else value for name, value in fixed.items()}
-    constants = {SLOTS[name]: array for name, array in arrays.items()} | call.constants | dict(schedule.constants)
+    constants = (
+        {SLOTS[name]: array for name, array in arrays.items()} | call.constants | dict(schedule.constants)
+    )
     steps, shared = schedule.steps, Slot.SHARED if schedule.shared_size else Slot.ABSENT
     if weights is not None and any(step.constant for step in steps):
         constants[Slot.SHARED], shared = aligned_empty(schedule.shared_size), Slot.ABSENT

@@ -23,7 +23,9 @@ def quantized_dtype(
     if not scaled:
         if activation is not None or y_zero_point != 0:
             raise ProblemError("activation and y_zero_point belong to requantisation; give a scale too")
-        return resolve_dtype("without a scale, out_dtype", "s32" if out_dtype is None else out_dtype, ("s32",))
+        return resolve_dtype(
+            "without a scale, out_dtype", "s32" if out_dtype is None else out_dtype, ("s32",)
+        )
     dtype = resolve_dtype("out_dtype", x_dtype if out_dtype is None else out_dtype, ("u8", "s8", "f32"))
     zero_point("y_zero_point", y_zero_point, dtype)
     return dtype

@@ -32,7 +32,7 @@ def max_pool(
     threads: int | None = None,
     force: Force | None = None,
 ) -> Call:
-    """Each window's largest input, where NaN beats all; with `return_indices`, also its offset in the window."""
+    """Each window's largest input, where NaN beats all, and on request its offset in the window."""
     check_floats(x=x)
     problem = Pool.forward(x.shape, kernel_size, stride, padding, dilation, ceil_mode)
     call = Call(problem, threads, force)

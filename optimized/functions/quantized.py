@@ -22,7 +22,9 @@ def _scale_view(call: Call, scale: Any) -> View:
     if scale is None:
         return View()
     if not isinstance(scale, np.ndarray):
-        if not all(isinstance(value, Real) for value in (scale if isinstance(scale, list | tuple) else [scale])):
+        if not all(
+            isinstance(value, Real) for value in (scale if isinstance(scale, list | tuple) else [scale])
+        ):
             raise DTypeError(f"scale is {scale!r}; give a number, or one per output channel")
         scale = call.constants[Slot.MULTIPLY] = np.array(scale, np.float32)
     if scale.size == 1:

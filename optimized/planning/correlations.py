@@ -23,7 +23,7 @@ def without_skipped_inputs(job: Job) -> Job:
 
 
 def _axis_phases(window: Window) -> Iterator[tuple[range, range, Window]]:
-    """Inputs that are a stride apart meet the same taps. Gives those inputs, the taps, and their window on dy."""
+    """Inputs a stride apart meet the same taps. Gives those inputs, the taps, and their window on dy."""
     common = gcd(window.stride, window.dilation)
     tap_step, dilation = window.stride // common, window.dilation // common
     for first_tap in range(min(window.kernel, tap_step)):
@@ -57,7 +57,14 @@ def backward_phases(job: Job) -> list[Job]:
             target, weights = target.sliced(axis, inputs), weights.sliced(axis, taps)
         windows = tuple(window for _, _, window in axes)
         phases.append(
-            replace(job, target=target, weights=weights, windows=windows, group_in=job.group_out, group_out=job.group_in)
+            replace(
+                job,
+                target=target,
+                weights=weights,
+                windows=windows,
+                group_in=job.group_out,
+                group_out=job.group_in,
+            )
         )
     return phases
 

@@ -46,7 +46,11 @@ def useful_share(window: Window) -> float:
     taps = range(0, window.kernel, ceil_div(window.kernel, 16))
     firsts = (window.before - tap * window.dilation for tap in taps)
     useful = sum(
-        max(min(ceil_div(first + window.size, window.stride), window.outputs) - max(ceil_div(first, window.stride), 0), 0)
+        max(
+            min(ceil_div(first + window.size, window.stride), window.outputs)
+            - max(ceil_div(first, window.stride), 0),
+            0,
+        )
         for first in firsts
     )
     return useful / (len(taps) * window.outputs)
@@ -59,7 +63,9 @@ def block_pixels(division: Division) -> float:
 def block_inputs(job: Job, division: Division, padded: bool) -> float:
     """The source pixels under one block of outputs."""
     spans = (window.span(division.mean_block(D + axis)) for axis, window in enumerate(job.windows))
-    held = (span if padded else min(span, window.size) for span, window in zip(spans, job.windows, strict=True))
+    held = (
+        span if padded else min(span, window.size) for span, window in zip(spans, job.windows, strict=True)
+    )
     return division.mean_block(N) * prod(held)
 
 

@@ -85,13 +85,17 @@ def _direct_cycles(job: Job, machine: Machine, division: Division, useful: float
 
 def direct(job: Job, request: Request, padded: bool = False, im2col: bool = False, teams: int = 0) -> Step:
     machine = request.machine
-    job = with_panels(replace(job, padded=padded or im2col, im2col=im2col), machine.panel_width(job.group_out))
+    job = with_panels(
+        replace(job, padded=padded or im2col, im2col=im2col), machine.panel_width(job.group_out)
+    )
     if job.word == Word.FLOAT:
         source = job.source.usable(not (im2col or (padded and job.has_padding)))
     else:
         as_given = job.word == Word.QUAD and job.group_in % 4 == 0 and not (padded and job.has_padding)
         source = job.source.usable(as_given, Type.U8)
-    job = _cache_blocked(replace(job, source=source), machine).writing_in_place(job.group_out % machine.lanes == 0)
+    job = _cache_blocked(replace(job, source=source), machine).writing_in_place(
+        job.group_out % machine.lanes == 0
+    )
     useful = 1 if job.padded else prod(map(cost.useful_share, job.windows))
 
     def blocked(parts: int) -> Step:
@@ -118,7 +122,10 @@ def planar(job: Job, request: Request) -> Step:
         inputs, pixels = cost.block_inputs(job, division, True), cost.block_pixels(division)
         computed = inputs * division.mean_block(D + 1) / job.windows[1].span(division.mean_block(D + 1))
         cycles = cost.TASK + ceil(computed / machine.lanes) * job.taps * (job.group_in + 1) * per_vector
-        cycles += inputs * job.group_in * (1.5 if job.group_in < machine.lanes else 0.6) + 2 * pixels * job.group_out
+        cycles += (
+            inputs * job.group_in * (1.5 if job.group_in < machine.lanes else 0.6)
+            + 2 * pixels * job.group_out
+        )
         cycles += cost.spill_cycles(machine, 4 * inputs * job.group_in, 2)
         return Step("planar", job, division, division.longest_share * cycles)
 

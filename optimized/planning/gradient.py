@@ -16,7 +16,9 @@ from .shares import Division, ceil_div, round_up
 from .views import FILTER_ROW, GROUP, INPUT, C, W
 
 
-def gradient_division(job: Job, machine: Machine, blocks: dict[int, int], teams: int, split: int | None) -> Division:
+def gradient_division(
+    job: Job, machine: Machine, blocks: dict[int, int], teams: int, split: int | None
+) -> Division:
     channels = {GROUP: job.groups, C: job.group_out, INPUT: job.group_in, FILTER_ROW: job.windows[1].kernel}
     return Division(
         cost.pixel_extents(job.target) | channels,
@@ -115,7 +117,12 @@ def bias_gradient(job: Job, request: Request) -> Step:
             blocks = blocks | {C: round_up(chunk, machine.lanes)}
             division = replace(gradient_division(job, machine, blocks, teams, C), channels_outermost=False)
             work = cost.block_pixels(division) * (division.mean_block(C) / 4 + 8)
-            return Step("bias_gradient", job, division, division.longest_share * (cost.TASK + work) + teams * job.group_out)
+            return Step(
+                "bias_gradient",
+                job,
+                division,
+                division.longest_share * (cost.TASK + work) + teams * job.group_out,
+            )
 
         return cost.best_blocking(cost.pixel_blocks(extents, most), price)
 

@@ -67,7 +67,9 @@ class Epilogue(Record):
     @property
     def views(self) -> dict[str, View]:
         return {
-            name: view for name, view in vars(self).items() if isinstance(view, View) and view.slot != Slot.ABSENT
+            name: view
+            for name, view in vars(self).items()
+            if isinstance(view, View) and view.slot != Slot.ABSENT
         }
 
 

@@ -32,7 +32,10 @@ def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) 
     vectors = ceil(channels / machine.lanes)
     pixels, inputs = cost.block_pixels(division) / images, cost.block_inputs(job, division, False) / images
     tile = min(division.mean_block(W), 12)
-    cycles = pixels * vectors * (useful * job.taps * job.group_in * max(0.55, 1.4 / tile) + 1.5) + pixels / tile * 40
+    cycles = (
+        pixels * vectors * (useful * job.taps * job.group_in * max(0.55, 1.4 / tile) + 1.5)
+        + pixels / tile * 40
+    )
     cycles += cost.copy_cycles(machine, job.source, inputs, channels * job.group_in / job.group_out)
     cycles += cost.copy_cycles(machine, job.target, pixels, channels)
     cycles += 1.5 * cost.block_inputs(job, division, True) / images
@@ -55,7 +58,9 @@ def _best(kernel: str, job: Job, machine: Machine, shape: Callable[[Division], D
             units = {C: max(machine.lanes, min(16, chunk))}
             division = shape(Division(extents | {C: channels}, blocks | {C: chunk}, machine.threads, units))
             cycles = division.longest_share * _task_cycles(job, machine, division, useful)
-            return Step(kernel, job, division, cycles + division.teams * job.panels.size / 8 / machine.threads)
+            return Step(
+                kernel, job, division, cycles + division.teams * job.panels.size / 8 / machine.threads
+            )
 
         return cost.best_blocking(cost.pixel_blocks(extents, 4096), price)
 

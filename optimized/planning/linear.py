@@ -30,6 +30,8 @@ def dot(request: Request) -> Schedule:
     blocks = {W: 16, C: min(max(job.group_out // machine.threads, 1), 512)}
     division = Division(extents, blocks, machine.threads, {C: machine.lanes})
     batch, rows = division.mean_block(W), division.mean_block(C)
-    per_row = batch * (0.75 * job.group_in / machine.lanes + 12) + cost.copy_cycles(machine, job.weights, 1, job.group_in)
+    per_row = batch * (0.75 * job.group_in / machine.lanes + 12) + cost.copy_cycles(
+        machine, job.weights, 1, job.group_in
+    )
     cycles = cost.TASK + rows * per_row + cost.copy_cycles(machine, job.source, batch, job.group_in)
     return Schedule((Step("dot", job, division, division.longest_share * cycles),))

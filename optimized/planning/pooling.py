@@ -28,7 +28,10 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
     pixels, channels = cost.block_pixels(division), division.mean_block(C)
     blocks = [division.mean_block(axis) for axis in (D, H, W)]
     if job.pooling in (Pooling.ROUTE, Pooling.SPREAD):
-        held = [min((size + w.span(1) - 1) / w.stride, w.outputs) for size, w in zip(blocks, job.windows, strict=True)]
+        held = [
+            min((size + w.span(1) - 1) / w.stride, w.outputs)
+            for size, w in zip(blocks, job.windows, strict=True)
+        ]
         terms = [min(w.kernel / w.stride, w.outputs) for w in job.windows]
     else:
         held = [min(w.span(size), w.size) for size, w in zip(blocks, job.windows, strict=True)]
@@ -41,8 +44,13 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
 
     stored = inputs + pixels
     if kernel == "scatter":
-        padded = division.mean_block(N) * prod(w.span(max(size, 1)) for size, w in zip(held, job.windows, strict=True))
-        cycles, stored = inputs * (2.2 * channels + 12) + vectors * (padded + 2.5 * pixels), 2 * inputs + padded
+        padded = division.mean_block(N) * prod(
+            w.span(max(size, 1)) for size, w in zip(held, job.windows, strict=True)
+        )
+        cycles, stored = (
+            inputs * (2.2 * channels + 12) + vectors * (padded + 2.5 * pixels),
+            2 * inputs + padded,
+        )
     elif job.separable:
         between = pixels * held[0] * held[1] / (blocks[0] * blocks[1])
         cycles, stored = sweep(between, terms[2]) + sweep(pixels, terms[1] + terms[0] - 1), stored + between
@@ -53,7 +61,11 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
     cycles += inputs * vectors * (3 if job.pooling in (Pooling.ROUTE, Pooling.SPREAD) else 1)
     if job.source.channels_adjacent and channels < job.target.size[C] and not job.source.block[C]:
         cycles += 12 * (inputs + pixels)
-    return 2 * cost.TASK + cycles + cost.spill_cycles(machine, 4 * stored * round_up(ceil(channels), machine.lanes))
+    return (
+        2 * cost.TASK
+        + cycles
+        + cost.spill_cycles(machine, 4 * stored * round_up(ceil(channels), machine.lanes))
+    )
 
 
 def _step(kernel: str, job: Job, machine: Machine) -> Step:
@@ -63,11 +75,17 @@ def _step(kernel: str, job: Job, machine: Machine) -> Step:
     def blocked(chunk: int) -> Step:
         def price(blocks: dict[int, int]) -> Step:
             division = Division(extents | {C: channels}, blocks | {C: chunk}, machine.threads, {C: 16})
-            return Step(kernel, job, division, division.longest_share * _task_cycles(kernel, job, machine, division))
+            return Step(
+                kernel, job, division, division.longest_share * _task_cycles(kernel, job, machine, division)
+            )
 
         return cost.best_blocking(cost.pixel_blocks(extents, 4096), price)
 
-    chunks = [16] if job.source.block[C] or job.target.block[C] else [channels, ceil_div(channels, machine.threads), 32]
+    chunks = (
+        [16]
+        if job.source.block[C] or job.target.block[C]
+        else [channels, ceil_div(channels, machine.threads), 32]
+    )
     return cost.cheapest(map(blocked, {round_up(min(chunk, channels, 2048), 16) for chunk in chunks}))
 
 
@@ -80,7 +98,15 @@ def pool(request: Request, kernel: str = "pool", separable: bool = False) -> Sch
     size, index_type = job.source.size, Type.U8 if job.taps <= 255 else Type.S32
     found = View(Slot.SHARED, index_type, size)
     found = replace(found, stride=dense_strides(size, (N, D, H, W, C), found.item_size))
-    forward = replace(job, source=job.indices, target=replace(found, slot=Slot.ABSENT), indices=found, pooling=Pooling.ARGMAX)
-    search = cost.cheapest(_step("pool", replace(forward, separable=apart), request.machine) for apart in (False, True))
+    forward = replace(
+        job,
+        source=job.indices,
+        target=replace(found, slot=Slot.ABSENT),
+        indices=found,
+        pooling=Pooling.ARGMAX,
+    )
+    search = cost.cheapest(
+        _step("pool", replace(forward, separable=apart), request.machine) for apart in (False, True)
+    )
     backward = _step(kernel, replace(job, indices=found), request.machine)
     return Schedule((search, replace(backward, waits=True)), found.elements * found.item_size)

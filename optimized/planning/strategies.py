@@ -33,7 +33,9 @@ def _forward(blocking: Blocking, request: Request) -> Schedule:
     """Packs the weights of each correlation, then runs them all."""
     job, machine = request.job, request.machine
     jobs = backward_phases(job) if request.op == "conv_backward_data" else [without_skipped_inputs(job)]
-    packs, products, size = [], [], 0
+    packs: list[Step] = []
+    products: list[Step] = []
+    size = 0
     for part in jobs:
         step = blocking(part, request)
         placed = replace(step.job, panels=replace(step.job.panels, offset=size))
@@ -77,7 +79,13 @@ def _compact(problem: Conv | Pool) -> bool:
 
 def _narrow(problem: Conv) -> bool:
     widest = max(problem.in_channels, problem.out_channels) // problem.groups
-    return problem.groups > 1 and 0 < problem.in_channels and widest <= 16 and _compact(problem) and problem.out_channels > 0
+    return (
+        problem.groups > 1
+        and problem.in_channels > 0
+        and widest <= 16
+        and _compact(problem)
+        and problem.out_channels > 0
+    )
 
 
 def _few_outputs(problem: Conv) -> bool:
@@ -94,10 +102,14 @@ def _three_by_three(problem: Conv) -> bool:
     return plain and problem.in_channels > 0 and problem.out_channels > 0
 
 
-def _winograd(run: Callable[[Blocking, Request], Schedule], blocking: Callable[..., Step]) -> dict[str, Strategy]:
+def _winograd(
+    run: Callable[[Blocking, Request], Schedule], blocking: Callable[..., Step]
+) -> dict[str, Strategy]:
     needs = "a 2-D 3x3 filter with stride and dilation 1, and accuracy='fast'"
     return {
-        f"winograd_{tile}": Strategy(partial(run, partial(blocking, tile=tile)), _three_by_three, needs, "fast")
+        f"winograd_{tile}": Strategy(
+            partial(run, partial(blocking, tile=tile)), _three_by_three, needs, "fast"
+        )
         for tile in (2, 4)
     }
 
@@ -162,13 +174,21 @@ def applicable(op: str, problem: Problem, accuracy: str) -> list[str]:
 def choose(request: Request) -> Schedule:
     strategies, forced = STRATEGIES[request.op], request.force.strategy
     check_choice("strategy", forced, (None, *strategies))
-    names = [name for name in applicable(request.op, request.problem, request.accuracy) if forced in (None, name)]
-    result = request.job.weights if request.op in ("conv_backward_weights", "conv_backward_bias") else request.job.target
+    names = [
+        name for name in applicable(request.op, request.problem, request.accuracy) if forced in (None, name)
+    ]
+    result = (
+        request.job.weights
+        if request.op in ("conv_backward_weights", "conv_backward_bias")
+        else request.job.target
+    )
     if names and result.elements == 0:
         return Schedule((), strategy=names[0])
     schedules = [
         replace(schedule, strategy=name) for name in names if (schedule := strategies[name].schedule(request))
     ]
     if not schedules:
-        raise ProblemError(f"strategy {forced!r} needs {strategies[str(forced)].needs}; force another, or none")
+        raise ProblemError(
+            f"strategy {forced!r} needs {strategies[str(forced)].needs}; force another, or none"
+        )
     return min(schedules, key=lambda schedule: schedule.cost(request.weights is not None))

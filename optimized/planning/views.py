@@ -10,9 +10,7 @@ from typing import Any
 N, C, D, H, W, GROUP, INPUT, FILTER_ROW = range(8)
 PIXEL_AXES = (N, D, H, W)
 
-Slot = IntEnum(
-    "Slot", "ABSENT X DY W OUT BIAS MULTIPLY ADD MASK INDICES COMPENSATION SHARED", start=-1
-)
+Slot = IntEnum("Slot", "ABSENT X DY W OUT BIAS MULTIPLY ADD MASK INDICES COMPENSATION SHARED", start=-1)
 Type = IntEnum("Type", "F32 BF16 F16 U8 S8 S32", start=0)
 _ITEM_SIZES = {Type.F32: 4, Type.BF16: 2, Type.F16: 2, Type.U8: 1, Type.S8: 1, Type.S32: 4}
 _NONE = (0,) * 5
@@ -65,7 +63,8 @@ class View(Record):
 
     def permuted(self, order: Sequence[int]) -> "View":
         size, stride, block, outer = (
-            tuple(values[axis] for axis in order) for values in (self.size, self.stride, self.block, self.outer)
+            tuple(values[axis] for axis in order)
+            for values in (self.size, self.stride, self.block, self.outer)
         )
         return replace(self, size=size, stride=stride, block=block, outer=outer)
 

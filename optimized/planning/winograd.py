@@ -53,7 +53,12 @@ def winograd(job: Job, request: Request, tile: int) -> Step:
             cycles += cost.spill_cycles(machine, held, 0.25 * ceil(columns / 64))
             if job.panels.size + held > machine.cache:
                 cycles += 4 * points * job.group_in * columns / cost.FAR_BYTES_PER_CYCLE / 2
-            return Step("winograd", job, division, division.longest_share * (cost.TASK + division.mean_block(GROUP) * cycles))
+            return Step(
+                "winograd",
+                job,
+                division,
+                division.longest_share * (cost.TASK + division.mean_block(GROUP) * cycles),
+            )
 
         return cost.best_blocking(cost.pixel_blocks(extents, _MOST_TILES * tile**2, tile), price)
 
@@ -68,7 +73,9 @@ def winograd_gradient(job: Job, request: Request, tile: int) -> Step:
     def blocked(teams: int, chunk: int) -> Step:
         def price(blocks: dict[int, int]) -> Step:
             channels = {INPUT: chunk, C: round_up(chunk, job.panels.width), GROUP: 1}
-            division = gradient_division(job, machine, blocks | channels, teams, C if job.groups == 1 else None)
+            division = gradient_division(
+                job, machine, blocks | channels, teams, C if job.groups == 1 else None
+            )
             division = replace(
                 division,
                 extents={axis: size for axis, size in division.extents.items() if axis <= INPUT},
