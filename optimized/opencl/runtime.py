@@ -69,7 +69,7 @@ def limits_of(device: Any) -> Limits:
 def source_of(file: str, defines: Defines) -> str:
     folder = files(__package__) / "kernels"
     header = "".join(f"#define {name} {value}\n" for name, value in defines)
-    return header + "".join((folder / name).read_text(encoding="utf-8") for name in ("storage.cl", file))
+    return header + "".join((folder / name).read_text(encoding="utf-8") for name in ("common.cl", file))
 
 
 @lru_cache(maxsize=256)

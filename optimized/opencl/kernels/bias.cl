@@ -2,6 +2,8 @@
 //
 // Defined by the host: TYPE and GROUP_SIZE.
 
+#define LOADS_IN_FLIGHT 8
+
 // launch.py fills this, in order. The axes are N, K and three spatial ones, the longest run last.
 typedef struct {
     long offset, sizes[5], strides[5];
@@ -30,8 +32,15 @@ __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void bias_parti
             for (long h = 0; h < b.sizes[3]; h++) {
                 const long row = b.offset + n * b.strides[0] + channel * b.strides[1] + d * b.strides[2]
                                  + h * b.strides[3];
-                _Pragma("unroll 8") for (long w = start + pixel_lane; w < end; w += pixel_lanes)
-                    total += load(dy, row + w * b.strides[4], TYPE);
+                for (long w = start + pixel_lane; w < end; w += LOADS_IN_FLIGHT * pixel_lanes) {
+                    uint bits[LOADS_IN_FLIGHT];
+                    UNROLLED for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
+                        const long pixel = w + i * pixel_lanes;
+                        bits[i] = pixel < end ? load_bits(dy, row + pixel * b.strides[4], TYPE) : 0;
+                    }
+                    UNROLLED for (int i = 0; i < LOADS_IN_FLIGHT; i++)
+                        total += widen(bits[i], TYPE);
+                }
             }
     sums[item] = total;
     barrier(CLK_LOCAL_MEM_FENCE);

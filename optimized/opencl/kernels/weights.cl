@@ -12,7 +12,6 @@
 #define SPAN 4
 #define LINE_QUADS ((SPAN + TILE_S - 1 + 3) / 4)
 #define SUMS (TILE_K * TILE_C * TILE_R * TILE_S)
-#define UNROLLED _Pragma("unroll")
 
 // Unrolled TILE_R times, the window slides by renaming registers. That takes longer to compile.
 #ifdef GEOMETRY

@@ -1,4 +1,6 @@
-// Storage types. Everything between a load and the last store is float.
+// What the kernels share. Everything between a load and the last store is float.
+
+#define UNROLLED _Pragma("unroll")
 
 enum { F32, BF16, F16 };  // in the order of problems.FLOATS
 
