@@ -8,6 +8,7 @@ from .optimized import *  # noqa: F403
 if TYPE_CHECKING:
     from .oracle import assert_correct as assert_correct
     from .oracle import supports as supports
+    from .oracle import verify as verify
 
 _FROM_ORACLE = ("assert_correct", "supports", "verify")
 

@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from .cases.case import Case as Case
     from .declaration import supports as supports
     from .errors import GateError as GateError
+    from .diagnosis.finding import Finding as Finding
+    from .search.report import Report as Report
+    from .search.run import replay as replay
+    from .search.run import verify as verify
+    from .assertions import build as build
 
 _HOMES = {
     "Case": "cases.case",
@@ -36,6 +41,11 @@ _HOMES = {
     "make_trials": "assertions",
     "trial_for": "assertions",
     "Trial": "assertions",
+    "Finding": "diagnosis.finding",
+    "Report": "search.report",
+    "build": "assertions",
+    "replay": "search.run",
+    "verify": "search.run",
     "supports": "declaration",
 }
 __all__ = list(_HOMES)

@@ -47,14 +47,18 @@ def trial_for(op: str, arrays: Sequence[Any], options: dict[str, Any], contract:
     return Trial(call, operands, options, contract)
 
 
+def build(case: Case | str, contract: Any = "strict") -> Trial:
+    """A case's operands and options in this process, for a debugger or a property test of your own."""
+    case = Case.parse(case) if isinstance(case, str) else case
+    call = build_call(case)
+    copy = replace(call, arrays={name: array.copy() for name, array in call.arrays.items()})
+    return Trial(call, *arguments(case, copy), contract)
+
+
 def make_trials(workload: Workload, *, contract: Any = "strict", seed: int = 0) -> list[Trial]:
     """On random data, then on exact data."""
-    random, trials = _case(workload, seed), []
-    for case in (random, exact_twin(random)):
-        call = build_call(case)
-        copy = replace(call, arrays={name: array.copy() for name, array in call.arrays.items()})
-        trials.append(Trial(call, *arguments(case, copy), contract))
-    return trials
+    random = _case(workload, seed)
+    return [build(random, contract), build(exact_twin(random), contract)]
 
 
 def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict", **options: Any) -> None:

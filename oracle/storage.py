@@ -21,3 +21,10 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """So that a long run does not end by failing to write its report."""
+    nearest = next(each for each in (Path(path).absolute(), *Path(path).absolute().parents) if each.exists())
+    if not os.access(nearest, os.W_OK) or (nearest != Path(path).absolute() and not nearest.is_dir()):
+        raise OSError(f"cannot write {path}: {nearest} is not a writable folder or file")

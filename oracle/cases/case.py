@@ -36,7 +36,7 @@ _CHOICES: dict[str, Any] = {
     "special": SPECIALS,
     "special_in": TENSORS[:6],
     "placement": ("end", "start", "odd", "roomy"),
-    "calls": ("once", "twice", "reused"),
+    "calls": ("once", "twice", "reused", "many"),
     "bias": ("same", "f32"),
     "multiply": _POST_OP,
     "add": _POST_OP,

@@ -98,6 +98,8 @@ def _conform_layout(case: Case, tensor: str, capability: Capability) -> str:
         layout = layout if layout in allowed else allowed[0]
     if layout in REPEATING and tensor in ("out", "indices"):
         return "first"
+    if layout == "far" and capability.declared.get("device", "cpu") != "cpu":
+        return "sliced"
     if layout == "reversed" and capability.declared.get("arrays") == "torch":
         return "stepped"
     is_plain = is_vector and layout not in ("stepped", "reversed", *REPEATING)

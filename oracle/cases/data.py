@@ -18,7 +18,7 @@ from .stream import Stream, scaled
 
 _ACCUMULATOR_BITS = 24
 _MULTIPLIER_BITS = 2
-_SYMMETRIC = ("exact", "small", "wide", "random")
+_SYMMETRIC = ("exact", "small", "sparse", "wide", "random")
 _PLAIN_OPTIONS = (
     "activation", "threads", "accuracy", "count_include_pad", "return_indices", "return_mask",
     "x_zero_point", "y_zero_point",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from ...problems import Conv
+from ...problems import Conv, Problem
 from ..cases.call import Call
 from ..errors import GateError
 
@@ -19,13 +19,13 @@ class Allowance:
     applies: Callable[[Call], bool]
 
 
+def is_winograd_shape(problem: Problem) -> bool:
+    shape = (problem.kernel_size, problem.stride, problem.dilation) if isinstance(problem, Conv) else None
+    return shape == ((3, 3), (1, 1), (1, 1))
+
+
 def has_winograd_form(call: Call) -> bool:
-    problem = call.problem
-    return (
-        call.primitive.model == "products"
-        and isinstance(problem, Conv)
-        and (problem.kernel_size, problem.stride, problem.dilation) == ((3, 3), (1, 1), (1, 1))
-    )
+    return call.primitive.model == "products" and is_winograd_shape(call.problem)
 
 
 def _adds(call: Call) -> bool:
@@ -34,6 +34,10 @@ def _adds(call: Call) -> bool:
 
 def _multiplies_f32(call: Call) -> bool:
     return call.primitive.model == "products" and call.dtype == "f32"
+
+
+def _could_accumulate_in(dtype: str) -> Callable[[Call], bool]:
+    return lambda call: (_adds(call) and call.dtype == dtype) or _multiplies_f32(call)
 
 
 def _narrows(call: Call) -> bool:
@@ -73,13 +77,9 @@ ALLOWANCES = {
     "tensor_core": Allowance("precision", "truncates as it accumulates", _adds),
     "winograd": Allowance("precision", "has the error of Winograd's algorithm", has_winograd_form),
     "tf32": Allowance("precision", "narrows to TF32 inputs", _multiplies_f32),
-    "bf16_inputs": Allowance(
-        "precision", "narrows to bf16 inputs", lambda call: _adds(call) and call.dtype != "bf16"
-    ),
-    "f16_accumulate": Allowance(
-        "precision", "accumulates in f16", lambda call: _adds(call) and call.dtype != "bf16"
-    ),
-    "bf16_accumulate": Allowance("precision", "accumulates in bf16", _adds),
+    "bf16_inputs": Allowance("precision", "narrows to bf16 inputs", _multiplies_f32),
+    "f16_accumulate": Allowance("precision", "accumulates in f16", _could_accumulate_in("f16")),
+    "bf16_accumulate": Allowance("precision", "accumulates in bf16", _could_accumulate_in("bf16")),
 }
 
 # Narrow accumulators round at every step, and TF32 exists only on tensor cores.

@@ -146,9 +146,9 @@ class _Part:
             errors = got - rounded
         else:  # the least error that rounds to this value
             errors = np.where(got == rounded, 0, (got.astype(np.float64) + rounded) / 2 - true)
-        return np.divide(
-            errors, radius, out=np.zeros(got.shape, np.float32), where=radius > 0, casting="unsafe"
-        )
+        relative = np.zeros(got.shape, np.float32)
+        np.divide(errors, radius, out=relative, where=radius > 0, casting="unsafe")
+        return relative
 
     def bias(self, errors: Array) -> str | None:
         """Efron's bound: symmetric errors sum to t times their norm with a chance of exp(-t² / 2)."""

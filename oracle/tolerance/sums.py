@@ -134,7 +134,11 @@ class Sums:
         unit, least = float(limits.eps) / 2, float(limits.smallest_subnormal)
         radius: Array = (self.terms + 2) * (unit * (self.absolute + addends) + least)
         if call.nature == "exact" and call.quantum >= least and call.primitive.model != "shares":
-            fits = self.undivided + addends <= call.quantum / unit
+            partial = self.undivided
+            if call.symmetric and call.primitive.model in ("products", "sum"):
+                # A random walk that ends at y strays t times its spread past it with a chance of exp(-2 t²).
+                partial = np.minimum(partial, self.confidence * self.spread - (self.confidence - 1) * magnitude(self.value))
+            fits = partial + addends <= call.quantum / unit
             radius = np.where(fits, 2 * unit * self.absolute * (call.primitive.model == "average"), radius)
         return np.where(self.undivided + addends > float(limits.max), np.inf, radius)
 

@@ -1,0 +1,5 @@
+"""`python -m kernelgate`."""
+
+from .cli.main import main
+
+main()

@@ -1,0 +1,79 @@
+"""`kernelgate verify`."""
+
+import signal
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..oracle.errors import GateError
+from ..oracle.search import run
+from ..oracle.search.cluster import dask_executor
+from ..oracle.search.records import KNOWN_FILE, SAVED_FOLDER, add_known
+from ..oracle.storage import check_writable, write_atomically
+from ..reports.verify.files import as_json, as_junit
+from ..reports.verify.terminal import Terminal
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+known_option = click.option("--known", type=FILE, help=f"Known findings and accepted contracts [{KNOWN_FILE}].")
+
+
+@click.command()
+@click.argument("backend", default="optimized")
+@click.option("--op", "ops", multiple=True, metavar="NAME", help="A primitive to check; repeat it for more.")
+@click.option("--dtype", "dtypes", multiple=True, metavar="LIST", help="Some of f32,bf16,f16,int8.")
+@click.option("--shapes", metavar="FILE_OR_TEXT", help="Check these problems instead of searching.")
+@click.option("--batch-size", type=int, help="Replaces the batch of every problem in --shapes.")
+@click.option("--seed", type=int, help="Repeats a run. By default each run draws a new one.")
+@click.option("--time", type=float, metavar="SECONDS", help="Search for this long.")
+@click.option("--cases", type=int, help="Search this many cases.")
+@click.option("--max-findings", type=int, help="Stop at this many new findings.")
+@click.option("--json", "json_file", type=FILE, help="Write the report as JSON.")
+@click.option("--junit", "junit_file", type=FILE, help="Write the report as JUnit XML.")
+@known_option
+@click.option("--update-known", is_flag=True, help="Add this run's new findings to the known ones.")
+@click.option("--no-saved", is_flag=True, help=f"Neither try nor save failing cases in {SAVED_FOLDER}/.")
+@click.option("--state", type=FILE, help="Keep the run's progress here, and resume from it.")
+@click.option("--jobs", type=int, help="Worker processes [one for each core].")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+def verify(
+    backend: str,
+    json_file: Path | None,
+    junit_file: Path | None,
+    update_known: bool,
+    no_saved: bool,
+    scheduler: str | None,
+    **options: Any,
+) -> None:
+    """Check BACKEND against the reference.
+
+    BACKEND is optimized (the default), opencl, torch, torch-cuda, onnxruntime, openvino, jax, a module's
+    name or a .py file. Exit status: 0 all passed, 1 findings, 2 bad usage or nothing could be checked.
+    """
+    for path in filter(None, (json_file, junit_file, options["state"])):
+        check_writable(path)
+    if options["shapes"] is not None and options["cases"] is not None:
+        raise GateError("--cases limits a search, and --shapes replaces the search; give one of them")
+    if update_known and options["known"] and not options["known"].exists():
+        add_known(options["known"], backend, [])
+    with ExitStack() as resources:
+        # A CI runner's cancellation leaves a partial report too.
+        resources.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        if scheduler:
+            options["executor"], slots = resources.enter_context(dask_executor(scheduler))
+            options["jobs"] = options["jobs"] or slots
+        terminal = resources.enter_context(closing(Terminal()))
+        report = run.verify(backend, saved=None if no_saved else SAVED_FOLDER, observer=terminal, **options)
+    if update_known and report.new_findings:
+        add_known(options["known"], report.backend, report.new_findings)
+        report.notes.append(f"added {len(report.new_findings)} to {options['known'] or KNOWN_FILE}")
+        for finding in report.findings:
+            finding.known = True
+    for file, render in ((json_file, as_json), (junit_file, as_junit)):
+        if file:
+            write_atomically(file, render(report))
+    terminal.summarise(report)
+    if not report.passed:
+        has_failed = report.new_findings or (report.unreached and report.checked)
+        raise SystemExit(1 if has_failed else 130 if report.interrupted else 2)

@@ -1,0 +1,207 @@
+"""Drawing problems. Each size is often at, or beside, a threshold; a budget then trims a few of them.
+
+The budget is what lets one or two sizes be large in almost every case, at a millisecond's cost.
+"""
+
+from math import prod
+
+from ...problems import Conv, Linear, Pool, Problem
+from .choices import Choices
+from .sizes import AXIS_FIELDS, Sizes, field_of, problem_from
+
+_BLOCKS = (4, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 64, 96, 128)
+_POWERS = (128, 192, 256, 256, 384, 512, 1024, 2048)
+_IMAGES = (7, 7, 8, 10, 12, 14, 14, 16, 24, 28, 28, 32, 48, 56, 56, 64, 112, 128)
+_LONG = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536)
+_VOLUMES = ((255,), (256,), (257,), (15, 17), (16, 16), (17, 17), (20, 20), (3, 5, 17), (4, 8, 8), (7, 7, 7))
+
+_FAMILIES: dict[type[Problem], dict[str, int]] = {
+    Conv: {
+        "general": 32, "pointwise": 12, "3x3": 12, "depthwise": 11, "narrow groups": 9, "layer": 9,
+        "stem": 5, "long": 7, "large window": 2, "empty": 2,
+    },
+    Pool: {"general": 68, "layer": 12, "global": 6, "long": 4, "large window": 7, "empty": 3},
+    Linear: {"general": 70, "layer": 15, "long": 13, "empty": 2},
+}  # fmt: skip
+_BUDGETS = {400_000: 840, 2_500_000: 135, 15_000_000: 22, 80_000_000: 3}  # in multiply-adds, or their like
+_ELEMENT_COST, _TAP_COST = 10, 8_000
+_TRIMMED = ("batch", "groups", "inputs", "outputs", "size", "kernel")
+
+
+def draw_problem(
+    choose: Choices, kind: type[Problem], ranks: tuple[int, ...], threads: int | None, effort: float
+) -> Problem:
+    """`effort`, at most 1, scales the budget down for slow kernels."""
+    family = choose.weighted(_FAMILIES[kind])
+    sizes = {"batch": _batch(choose, kind)} | _channels(choose, kind, family)
+    if kind is not Linear:
+        sizes |= _window(choose, kind, family, ranks)
+    trimmable = [key for key in sizes if field_of(key) in _TRIMMED]
+    kept = {choose.pick(trimmable), choose.pick(trimmable)}
+    if family in ("3x3", "large window", "global"):
+        kept |= {key for key in sizes if field_of(key) == "kernel"}
+    if family == "long":
+        kept = {choose.pick([key for key in trimmable if field_of(key) != "kernel"])}
+        sizes[min(kept)] = choose.near(_LONG) if choose.chance(50) else choose.up_to(choose.pick(_LONG))
+    if threads and choose.chance(35):
+        sizes["batch"] = max(1, choose.pick((threads, threads, threads - 1, threads + 1, 2 * threads + 1)))
+        kept.add("batch")
+    budget = choose.weighted(_BUDGETS) * (3 if family in ("long", "large window", "layer") else 1)
+    _trim(choose, sizes, trimmable, kept, budget, effort)
+    if family == "empty":
+        key = choose.pick([key for key in trimmable if field_of(key) not in ("groups", "kernel")])
+        sizes[key] = 0
+    return problem_from(kind, sizes)
+
+
+def _batch(choose: Choices, kind: type[Problem]) -> int:
+    if kind is Linear and choose.chance(55):
+        return _count(choose)
+    return choose.between(1, 3) if not choose.chance(35) else choose.between(1, 9) if choose.chance(60) else _count(choose)
+
+
+def _count(choose: Choices) -> int:
+    """Of channels: below, at and above every vector width and block."""
+    match choose.weighted({"few": 20, "some": 24, "block": 30, "many": 17, "power": 5, "any": 4}):
+        case "few":
+            return choose.between(1, 4)
+        case "some":
+            return choose.between(1, 20)
+        case "block":
+            return choose.near(_BLOCKS)
+        case "many":
+            return choose.between(17, 100)
+        case "power":
+            return choose.near(_POWERS)
+    return choose.up_to(1200)
+
+
+def _channels(choose: Choices, kind: type[Problem], family: str) -> Sizes:
+    inputs, outputs, groups = _count(choose), _count(choose), 1
+    if family == "layer":
+        inputs, outputs = (choose.pick((16, 32, 64, 64, 128, 256, 512, 1024)) for _ in range(2))
+    if family == "depthwise":
+        groups, inputs, outputs = inputs, 1, choose.pick((1, 1, 1, 1, 1, 2, 3))
+    elif family == "narrow groups":
+        groups, inputs = max(2, inputs // choose.pick((8, 4, 1))), choose.pick((2, 4, 8, 16, 3, 5, 6, 7, 12))
+        outputs = choose.between(1, 16) if choose.chance(40) else inputs
+    elif family == "stem":
+        inputs = choose.between(1, 4)
+    elif choose.chance(22):
+        groups = choose.pick((2, 2, 3, 4, 5, 8))
+    if choose.chance(10) and family != "depthwise":
+        outputs = inputs
+    if kind is Pool:
+        return {"inputs": inputs}
+    return {"inputs": inputs, "outputs": outputs} | ({"groups": groups} if kind is Conv else {})
+
+
+def _window(choose: Choices, kind: type[Problem], family: str, ranks: tuple[int, ...]) -> Sizes:
+    rank = choose.weighted({rank: weight for rank, weight in {1: 22, 2: 60, 3: 18}.items() if rank in ranks})
+    rank = 2 if family in ("3x3", "layer") and 2 in ranks else rank
+    strides = choose.weighted({"one": 38, "two": 20, "each": 27, "wide": 8, "kernel": 25 if kind is Pool else 4})
+    pads = choose.weighted({"none": 26, "same": 22, "even": 18, "uneven": 19, "large": 8, "negative": 7})
+    is_dilated, is_square, ceil_mode = choose.chance(27), choose.chance(25), kind is Pool and choose.chance(40)
+    kernels = [_kernel(choose, family, rank) for _ in range(rank)]
+    if family == "3x3":
+        strides, is_dilated = (strides, is_dilated) if choose.chance(12) else ("one", False)
+    elif family == "layer":
+        strides, pads, is_dilated, is_square = choose.pick(("one", "one", "two")), "same", False, True
+    elif family == "large window" and choose.chance(60):
+        kernels = list(choose.pick([volume for volume in _VOLUMES if len(volume) == rank]))
+    elif family in ("pointwise", "global") and choose.chance(75):
+        pads, is_dilated = "none", False
+    elif choose.chance(30):
+        kernels = kernels[:1] * rank
+    sizes = {"rank": rank} | ({"ceil_mode": ceil_mode} if kind is Pool else {})
+    for number, kernel in enumerate(kernels):
+        stride = _stride(choose, strides, kernel)
+        dilation = choose.pick((1, 2, 2, 2, 3, 3, 4, 6)) if is_dilated else 1
+        extent = (kernel - 1) * dilation + 1
+        before, after = _padding(choose, pads, extent)
+        size = kernel if family == "global" else _length(choose, family)
+        if family != "global" and choose.chance(50):  # the length is the output's
+            size = max(1, (size - 1) * stride + extent - before - after + choose.below(stride))
+        values = (size, kernel, stride, before, after, dilation)
+        for name, value in zip(AXIS_FIELDS, values, strict=True):
+            sizes[f"{name}{number}"] = sizes[f"{name}0"] if number and is_square and family != "large window" else value
+    return sizes
+
+
+def _kernel(choose: Choices, family: str, rank: int) -> int:
+    match family:
+        case "pointwise":
+            return 1
+        case "3x3":
+            return 3
+        case "layer":
+            return choose.pick((1, 3, 3))
+        case "large window":
+            return choose.between(*{1: (9, 400), 2: (8, 31), 3: (4, 8)}[rank])
+        case "global":
+            return choose.between(2, {1: 130, 2: 16, 3: 7}[rank])
+    kernel = choose.weighted({1: 16, 2: 20, 3: 32, 4: 8, 5: 11, 6: 2, 7: 6, 0: 5})
+    return kernel or choose.between(8, 17)
+
+
+def _stride(choose: Choices, style: str, kernel: int) -> int:
+    if style in ("each", "wide"):
+        return choose.between(1, 3 if style == "each" else 8)
+    return {"one": 1, "two": 2, "kernel": kernel}[style]
+
+
+def _padding(choose: Choices, style: str, extent: int) -> tuple[int, int]:
+    if style == "same":
+        return (extent - 1) // 2, extent // 2
+    if style == "none" or choose.chance(20):  # one axis alone is padded
+        return 0, 0
+    least, most = {"large": (0, extent + 2), "negative": (-3, 2)}.get(style, (0, max(extent - 1, 1)))
+    if style == "even":
+        return (choose.between(1, max(extent // 2, 1) if choose.chance(50) else most),) * 2
+    before, after = choose.between(least, most), choose.between(least, most)
+    return (before, before) if style == "large" and choose.chance(40) else (before, after)
+
+
+def _length(choose: Choices, family: str) -> int:
+    if family == "layer":
+        return choose.pick((7, 14, 14, 28, 56))
+    match choose.weighted({"short": 18, "some": 42, "image": 24, "any": 13, "long": 3}):
+        case "short":
+            return choose.between(1, 4)
+        case "some":
+            return choose.between(3, 13)
+        case "image":
+            return choose.near(_IMAGES)
+        case "any":
+            return choose.between(9, 70)
+    return choose.up_to(600)
+
+
+def _trim(
+    choose: Choices, sizes: Sizes, trimmable: list[str], kept: set[str], budget: int, effort: float
+) -> None:
+    while _cost(sizes, effort) > budget:
+        # The narrowest sizes are spared for as long as possible: at 1, an axis tests nothing.
+        for floor, spared in ((3, kept), (1, kept), (1, set())):
+            if keys := [key for key in trimmable if sizes[key] > floor and key not in spared]:
+                key = choose.pick(keys)
+                sizes[key] = choose.between(max(1, sizes[key] // 8), max(sizes[key] // 2, floor))
+                break
+        else:
+            return
+
+
+def _cost(sizes: Sizes, effort: float) -> float:
+    inputs, outputs, taps = [], [], 1
+    for number in range(sizes.get("rank", 0)):
+        size, kernel, stride, before, after, dilation = (sizes[f"{name}{number}"] for name in AXIS_FIELDS)
+        room = size + before + after - (kernel - 1) * dilation - 1
+        inputs.append(size - min(room, 0))
+        outputs.append(max(room, 0) // stride + 1)
+        taps *= kernel
+    batch, groups, channels = sizes["batch"], sizes.get("groups", 1), sizes["inputs"]
+    results = batch * groups * sizes.get("outputs", channels) * prod(outputs)
+    weights = groups * sizes.get("outputs", 0) * channels * taps
+    steps = results * taps * (max(channels, 3) if "outputs" in sizes else 2)
+    elements = batch * groups * channels * prod(inputs) + results + weights
+    return (steps + _ELEMENT_COST * elements) / effort + _TAP_COST * min(taps, 25 + taps // 4)

@@ -1,0 +1,82 @@
+"""Running one case and judging what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from ...problems import Array
+from ..cases.capability import Capability
+from ..cases.case import Case
+from ..cases.data import build_call
+from ..isolation.sandbox import Sandbox
+from ..tolerance.contracts import Contract, contract_for
+from ..tolerance.judge import Judge
+
+
+@dataclass(frozen=True)
+class Passed:
+    budget_used: float | None = None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    case: Case
+    kind: str
+    message: str
+    cause: str | None = None
+    # The rest is there where the failure lies in values.
+    wrong: Array | None = None
+    result: Any = None
+    judge: Judge | None = None
+    contract: Contract = field(default_factory=frozenset)
+
+    @cached_property
+    def excuses(self) -> tuple[str, ...]:
+        """The allowances that would each explain every output, the narrowest first."""
+        return tuple(self.judge.excuses(self.result, self.contract)) if self.judge else ()
+
+    def is_excused_by(self, allowances: Contract) -> bool:
+        return self.judge is not None and self.judge(self.result, self.contract | allowances).passed
+
+
+class Examiner:
+    def __init__(self, sandbox: Sandbox, accepted: Mapping[str, list[Any]]) -> None:
+        """`accepted` lists, for each op, the contracts that a team has accepted beside those declared."""
+        self.sandbox, self._accepted = sandbox, accepted
+        self._last: tuple[Case, Judge] | None = None
+
+    def capability(self, case: Case) -> Capability:
+        return self.sandbox.capabilities[case.op]
+
+    def __call__(self, case: Case, *, expects_hang: bool = False, patience: float = 1.0) -> Passed | Skipped | Failure:
+        judge = self._judge_of(case)
+        outcome = self.sandbox.run(case, judge.call, expects_hang=expects_hang, patience=patience)
+        if outcome.skipped:
+            return Skipped(outcome.skipped)
+        if outcome.kind:
+            return Failure(case, outcome.kind, outcome.message, outcome.cause)
+        accepted = (contract_for(stated, case.dtype) for stated in self._accepted.get(case.op, ()))
+        contract = self.capability(case).contract(case.dtype).union(*accepted)
+        for result in outcome.results:
+            verdict = judge(result, contract)
+            if verdict.message is None:
+                continue
+            if verdict.wrong is None:
+                return Failure(case, "wrong", verdict.message, cause=" ".join(verdict.message.split()[:3]))
+            kind = "unstable" if len(outcome.results) > 1 else "wrong"
+            return Failure(case, kind, verdict.message, None, verdict.wrong, result, judge, contract)
+        return Passed(verdict.budget_used)
+
+    def _judge_of(self, case: Case) -> Judge:
+        """Paths and repeats of one case share its data and its reference."""
+        key = replace(case, path=None, calls="once")
+        if self._last is None or self._last[0] != key:
+            self._last = None  # so that two large cases are never held at once
+            self._last = key, Judge(build_call(case))
+        return self._last[1]

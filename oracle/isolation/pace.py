@@ -1,0 +1,48 @@
+"""How fast a function has been: this tells a hang from a slow kernel, and sizes the problems that it gets."""
+
+from collections import deque
+from statistics import median
+
+_LEAST_TIMEOUT = 3.0
+_FIRST_CALL_SECONDS = 30.0  # for imports and JIT compilation
+_SLOWEST_RATE = 2e-5  # seconds for one multiply-add, in the slowest Python loops on a busy machine
+_USUAL_WORK, _USUAL_SECONDS = 100_000, 0.01
+_TELLING_WORK = 500
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._first: float | None = None
+        self._seconds: deque[float] = deque(maxlen=40)
+        self._rates: deque[float] = deque(maxlen=15)
+
+    def record(self, work: int, seconds: float) -> None:
+        if self._first is None:
+            self._first = seconds
+            return
+        self._seconds.append(seconds)
+        if work > _TELLING_WORK:
+            self._rates.append((seconds - min(self._seconds)) / work)
+
+    def timeout(self, work: int, is_cold: bool) -> float:
+        """`is_cold`: this process has not yet run the function."""
+        rate = min(_SLOWEST_RATE, 2e-8 + 10 * max(self._rates)) if len(self._rates) > 4 else _SLOWEST_RATE
+        return _LEAST_TIMEOUT + self.start_up(is_cold) + 5 * max(self._seconds, default=0) + rate * work
+
+    def start_up(self, is_cold: bool) -> float:
+        return _FIRST_CALL_SECONDS if self._first is None else 3 * self._first * is_cold
+
+    def short_timeout(self, work: int, is_cold: bool) -> float:
+        """For a case that is expected to hang."""
+        usual = median(self._seconds) + work * median(self._rates) if self._rates else 0.02
+        return 0.1 + 10 * usual + 2 * (self._first or 0) * is_cold
+
+    @property
+    def effort(self) -> float:
+        """1, or the power of a quarter at which a usual case takes about 10 ms."""
+        effort = 1.0
+        if len(self._rates) > 2 and max(self._seconds) > 3 * _USUAL_SECONDS:
+            allowed = _USUAL_SECONDS + 4 * min(self._seconds)
+            while effort > 1 / 64 and median(self._rates) * _USUAL_WORK * effort > 2 * allowed:
+                effort /= 4
+        return effort

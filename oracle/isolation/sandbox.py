@@ -1,0 +1,172 @@
+"""A backend in a child process. Whatever a call does to that process comes back as an outcome."""
+
+import os
+import platform
+import sys
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..backends import NAMED, split_attribute
+from ..cases.call import Call
+from ..cases.capability import Capability
+from ..cases.case import Case, work
+from ..errors import GateError
+from .child import Child, Died
+from .harness import Harness, Outcome, Request
+from .pace import Pace
+from .pool import WORKER_SETTINGS
+
+_LOAD_SECONDS = 600.0
+_HISTORY = 24
+
+
+class OutOfTime(Exception):
+    """The run's time ended during a call, which is then neither a pass nor a hang."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A backend in a form that another process can load."""
+
+    label: str  # as reports and replay commands name it
+    payload: str | bytes
+    search_path: tuple[str, ...]
+
+    @classmethod
+    def of(cls, backend: Any) -> "Source":
+        search_path = tuple(os.path.abspath(entry) for entry in (*sys.path, "."))
+        if isinstance(backend, ModuleType) and backend.__name__ != "__main__" and hasattr(backend, "__file__"):
+            ours = {f"{__name__.split('.')[0]}.{module}": name for name, module in NAMED.items()}
+            is_script = "." not in backend.__name__ and not hasattr(backend, "__path__")
+            is_script &= str(backend.__file__).endswith(".py")
+            backend = os.path.relpath(str(backend.__file__)) if is_script else ours.get(backend.__name__, backend.__name__)
+        if isinstance(backend, str | os.PathLike):
+            label = os.fspath(backend)
+            is_file = split_attribute(label)[0].endswith(".py")
+            return cls(os.path.normpath(label) if is_file else label, os.path.abspath(label) if is_file else label, search_path)
+        return cls(getattr(backend, "__name__", type(backend).__name__), _pickled(backend), search_path)
+
+
+class Sandbox:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._child = Child(_environment(), Harness, (source.payload, source.search_path), may_fork=True)
+        self._warm: set[tuple[str, str]] = set()
+        self.paces: dict[str, Pace] = defaultdict(Pace)
+        self.history: deque[Case] = deque(maxlen=_HISTORY)  # what the present process has run
+        self.deadline = float("inf")
+
+    @cached_property
+    def capabilities(self) -> dict[str, Capability]:
+        self._start()
+        capabilities: dict[str, Capability] = self._child.call(Harness.capabilities)
+        return capabilities
+
+    @property
+    def restarts_cheaply(self) -> bool:
+        return self._child.forks
+
+    def paths_for(self, case: Case) -> list[str]:
+        if not self.capabilities[case.op].paths:
+            return []
+        self._start()
+        try:
+            paths: list[str] = self._child.call(
+                Harness.paths_for, case.op, case.problem, case.dtype, case.accuracy, timeout=_LOAD_SECONDS
+            )
+        except (Died, TimeoutError) as error:
+            raise GateError(f"the backend's paths_for {error or 'hangs'} on {case}") from None
+        return paths
+
+    def run(self, case: Case, call: Call, *, expects_hang: bool = False, patience: float = 1.0) -> Outcome:
+        capability, pace, size = self.capabilities[case.op], self.paces[case.op], work(case.problem)
+        self._start()
+        is_cold = (case.op, case.dtype) not in self._warm
+        timeout = patience * (pace.short_timeout if expects_hang else pace.timeout)(size, is_cold)
+        if "timeout" in capability.declared and not expects_hang:
+            timeout = capability.declared["timeout"] + pace.start_up(is_cold)
+        timeout = timeout * (2 if case.calls in ("twice", "reused") else 1) + (case.calls == "many")
+        allowed = min(timeout, self.deadline - time.time())
+        if allowed <= 0:
+            raise OutOfTime
+        request = Request(
+            case.op, case.path, call.arrays, capability.keywords(call), dict(case.layouts), case.placement,
+            case.calls, (call.result_shape, call.result_dtype), case.out,
+        )  # fmt: skip
+        self.history.append(case)
+        try:
+            outcome: Outcome = self._child.call(Harness.run, request, timeout=allowed)
+        except TimeoutError:
+            if allowed < timeout:
+                raise OutOfTime from None
+            return Outcome(kind="hang", message=f"the kernel did not return within {timeout:.1f} s")
+        except Died as death:
+            return Outcome(kind="crash", message=f"the kernel's process {death}{_last_words(death.output)}")
+        if outcome.results:
+            self._warm.add((case.op, case.dtype))
+            pace.record(size, outcome.seconds)
+        return outcome
+
+    def take_output(self) -> str:
+        return self._child.take_output() if self._child.is_running else ""
+
+    def restart(self) -> None:
+        self._child.retire()
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _start(self) -> None:
+        if self._child.is_running:
+            return
+        self._warm.clear()
+        self.history.clear()
+        try:
+            self._child.start(min(_LOAD_SECONDS, max(self.deadline - time.time(), 0.01)))
+        except TimeoutError:
+            if time.time() >= self.deadline:
+                raise OutOfTime from None
+            raise GateError(f"loading the backend {self._source.label} does not finish") from None
+        except Died as death:
+            raise GateError(f"loading {self._source.label}, its process {death}{_last_words(death.output)}") from None
+
+
+def _environment() -> dict[str, str]:
+    """Idle threads sleep, since the checker needs their cores; and glibc checks the end of each block."""
+    settings = WORKER_SETTINGS | {"OMP_WAIT_POLICY": "passive", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    if platform.libc_ver()[0] == "glibc" and any(Path("/").glob("usr/lib*/*/libc_malloc_debug.so.0")):
+        settings |= {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
+    return settings | dict(os.environ)
+
+
+def _last_words(output: str) -> str:
+    """The allocator's or a sanitizer's complaint, and the line of Python that was running."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    fatal = next((index for index, line in enumerate(lines) if line.startswith("Fatal Python")), len(lines))
+    said = [line for line in lines if line.startswith("SUMMARY")] or lines[:fatal][-1:]
+    frames = [line for line in lines[fatal:] if line.startswith("File") and "ctypes" not in line][:1]
+    frames = [frame for frame in frames if str(Path(__file__).parent) not in frame]
+    return "".join(f"; {line[:300]}" for line in said + frames)
+
+
+def _pickled(backend: Any) -> bytes:
+    """By value where it comes from a script or a test, which the child could not import."""
+    import cloudpickle
+
+    members = [backend, type(backend), *getattr(backend, "__dict__", {}).values()]
+    modules = {sys.modules.get(getattr(member, "__module__", None) or "") for member in members}
+    tests = [module for module in modules if module and module.__name__.rpartition(".")[2].startswith(("test_", "conftest"))]
+    for module in tests:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(backend))
+    except Exception as error:
+        raise GateError(f"the backend cannot be sent to a child process ({error}); give its file's path") from None
+    finally:
+        for module in tests:
+            cloudpickle.unregister_pickle_by_value(module)

@@ -1,0 +1,56 @@
+"""The main program of a child process."""
+
+import faulthandler
+import os
+import resource
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any
+
+from .channel import receive, send
+
+
+def main(descriptor: int) -> None:
+    """Prepares once, then serves each connection that it is handed: in a fork, where that is safe."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(all_threads=False)
+    control = socket.socket(fileno=descriptor)
+    with suppress(EOFError, ConnectionError):
+        prepare, arguments, may_fork = receive(control)
+        state, error = _attempt(prepare, *arguments)
+        forks = may_fork and _is_single_threaded()
+        send(control, (forks, error))
+        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+            with socket.socket(fileno=descriptors[0]) as connection:
+                server = os.fork() if forks else 0
+                if not server:
+                    _serve(connection, state)
+            send(control, os.waitstatus_to_exitcode(os.waitpid(server, 0)[1]))
+
+
+def _serve(connection: socket.socket, state: Any) -> None:
+    connection.setblocking(True)
+    try:
+        send(connection, os.getpid())
+        while True:
+            function, arguments = receive(connection)
+            reply = _attempt(function, state, *arguments)
+            sys.stdout.flush()
+            send(connection, reply)
+    finally:
+        os._exit(0)
+
+
+def _attempt(function: Any, *arguments: Any) -> tuple[Any, Exception | None]:
+    try:
+        return function(*arguments), None
+    except Exception as error:
+        error.add_note(traceback.format_exc())
+        return None, error
+
+
+def _is_single_threaded() -> bool:
+    """An OpenMP team, a JIT's pool or a GPU's driver would not survive a fork. Each has threads."""
+    return os.path.isdir("/proc/self/task") and len(os.listdir("/proc/self/task")) == 1

@@ -1,0 +1,68 @@
+"""The pytest plugin: a test that takes the `kernelgate` fixture becomes one item for each primitive and dtype.
+
+    @pytest.mark.kernelgate("my_kernels.py", time=5)
+    def test_my_kernels(kernelgate):
+        kernelgate()
+
+pytest loads this module in every project, so the gate itself is imported only when a test asks for it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+_CASES_AN_ITEM = 500
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("kernelgate")
+    group.addoption("--kernelgate-seed", type=int, help="repeat the gate's search with this seed")
+    group.addoption("--kernelgate-time", type=float, help="seconds of search for each item")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "kernelgate(backend, **options): verify a backend, as kernelgate.verify does")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    marker = metafunc.definition.get_closest_marker("kernelgate")
+    if marker is None or "kernelgate" not in metafunc.fixturenames:
+        return
+    from .search.run import rows_of
+
+    options = dict(marker.kwargs)
+    backend = marker.args[0] if marker.args else options.pop("backend", "optimized")
+    if isinstance(backend, str) and backend.endswith(".py") and (metafunc.definition.path.parent / backend).is_file():
+        backend = metafunc.definition.path.parent / backend
+    rows = rows_of(backend, options.pop("ops", None), options.pop("dtypes", None))
+    items = [options | {"backend": backend, "ops": op, "dtypes": dtype} for op, dtype in rows]
+    metafunc.parametrize("kernelgate", items, indirect=True, ids=["-".join(row) for row in rows])
+
+
+@pytest.fixture
+def kernelgate(request: pytest.FixtureRequest) -> Callable[..., Any]:
+    """Call it to run this item's share of the gate. It returns the report, or fails the test."""
+    from .search.run import verify
+
+    def check(**overrides: Any) -> Any:
+        options = getattr(request, "param", {}) | overrides
+        if "backend" not in options:
+            pytest.fail("name the backend: @pytest.mark.kernelgate('my_kernels.py')", pytrace=False)
+        for name in ("seed", "time"):
+            if (value := request.config.getoption(f"kernelgate_{name}")) is not None:
+                options[name] = value
+        if not options.keys() & {"time", "cases", "shapes"}:
+            options |= {"cases": _CASES_AN_ITEM, "time": 60}
+        report = verify(**options)
+        if report.interrupted:
+            raise KeyboardInterrupt
+        lines = [f"{each.kind}: {each.message}\nreplay: {each.replay}" for each in report.new_findings]
+        lines += [f"no case reached the path {name}" for name in report.unreached]
+        if lines:
+            pytest.fail("\n\n".join([*lines, f"--kernelgate-seed={report.seed}"]), pytrace=False)
+        if not report.checked:
+            pytest.skip(f"nothing could be checked: {', '.join([*report.skip_reasons, *report.notes])}")
+        return report
+
+    return check

@@ -1,0 +1,152 @@
+"""Handing shards to an executor, and merging what comes back."""
+
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from dataclasses import dataclass, field
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from ..diagnosis.finding import Finding, family, merge
+from ..errors import GateError
+from ..storage import write_atomically
+from .records import Known, SavedCases
+from .report import Report
+from .schedule import Schedule
+from .session import Job
+from .shard import Progress, Shard, run_shard
+
+_STATE_FORMAT, _STATE_VERSION = "kernelgate-campaign", 1
+_SAVE_SECONDS = 5.0
+_LATE_SECONDS = 4.0  # past the deadline, after which a worker's answer is no longer awaited
+_MOST_LOSSES = 3
+_MOST_REASONS = 100
+
+
+class Observer:
+    """Told of a run as it goes."""
+
+    def started(self, report: Report) -> None:
+        """The seed is chosen."""
+
+    def progressed(self, report: Report, fraction: float | None) -> None:
+        """More cases are counted."""
+
+    def found(self, finding: Finding) -> None:
+        """A fault is seen for the first time."""
+
+
+class StateFile:
+    """Where a campaign stands: its report so far and the shards that are left, always in step."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path)
+        self.stored: dict[str, Any] = {}
+        if self._path.exists():
+            try:
+                self.stored = json.loads(self._path.read_text(encoding="utf-8-sig"))
+                if (self.stored["format"], self.stored["version"]) != (_STATE_FORMAT, _STATE_VERSION):
+                    raise ValueError
+                Report.from_json(self.stored["report"])
+                Schedule({}).restore(self.stored["schedule"])
+            except (ValueError, TypeError, LookupError):
+                raise GateError(f"{path} is not a campaign that this release can resume; name another file") from None
+
+    def check_scope(self, scope: dict[str, Any]) -> None:
+        self._scope = scope
+        for name, value in scope.items():
+            if self.stored and self.stored.get("scope", {}).get(name) != value:
+                raise GateError(f"{self._path} holds a campaign with other {name}; repeat its options, or name another file")
+
+    def write(self, report: Report, schedule: Schedule) -> None:
+        state = {"format": _STATE_FORMAT, "version": _STATE_VERSION, "scope": self._scope}
+        write_atomically(self._path, json.dumps(state | {"report": report.as_json(), "schedule": schedule.as_json()}))
+
+
+@dataclass
+class Campaign:
+    job: Job
+    report: Report
+    schedule: Schedule
+    known: Known
+    observer: Observer
+    saved: SavedCases | None
+    state: StateFile | None
+    max_findings: int | None
+    clock: Callable[[], float]  # the seconds that the campaign has run
+    offered: set[str] = field(default_factory=set)  # "op path"
+    _losses: Counter[Shard] = field(default_factory=Counter)
+    _stored_at: float = 0.0
+
+    @property
+    def has_enough(self) -> bool:
+        return self.max_findings is not None and len(self.report.new_findings) >= self.max_findings
+
+    def run(self, executor: Executor, slots: int, deadline: float) -> None:
+        started, pending = time.time(), dict[Future[Progress], Shard]()
+        try:
+            while not self.has_enough and time.time() < deadline + _LATE_SECONDS:
+                while len(pending) < slots and time.time() < deadline and (shard := self.schedule.take()):
+                    faults = [finding for finding in self.report.findings if finding.op == shard.op]
+                    pending[executor.submit(run_shard, self.job, shard, faults, deadline)] = shard
+                if not pending:
+                    break
+                for future in wait(pending, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                    self._collect(pending.pop(future), future)
+                self.observer.progressed(self.report, self._fraction((time.time() - started) / (deadline - started)))
+        finally:
+            for future in pending:
+                future.cancel()
+            self._store()
+
+    def _fraction(self, of_time: float) -> float:
+        total = self.schedule.budget if self.schedule.dtypes else sum(self.schedule.drawn.values())
+        return min(1.0, max(of_time, (self.report.checked + self.report.skipped) / (total or inf)))
+
+    def _collect(self, shard: Shard, future: Future[Progress]) -> None:
+        try:
+            progress = future.result()
+        except GateError:
+            raise
+        except MemoryError:
+            raise GateError(f"there is not enough memory to check {shard.op}; use a smaller batch or fewer jobs") from None
+        except Exception as error:
+            # A kernel's crash comes back as a finding, so this is a lost worker: its shard runs again.
+            self._losses[shard] += 1
+            if self._losses[shard] == _MOST_LOSSES:
+                raise
+            self.schedule.put_back(shard)
+            self.report.notes.append(f"a worker was lost ({error!r:.100}); its cases were run again")
+            return
+        self.schedule.finish(shard, progress.position, progress.seconds)
+        self.offered |= {f"{shard.op} {path}" for path in progress.offered}
+        for row in progress.report.rows:
+            self.report.row(row.op, row.dtype).add(row)
+        for reason, count in progress.report.skip_reasons.items():
+            is_listed = reason in self.report.skip_reasons or len(self.report.skip_reasons) < _MOST_REASONS
+            self.report.skip(reason if is_listed else "other reasons", count)
+        news = [finding for finding in progress.report.findings if self._merge(shard, finding)]
+        if shard.purpose == "known" and progress.position == shard.stop and not progress.failing:
+            self.report.notes.append(f"a known finding no longer fails, and can be removed: {shard.cases[0]}")
+        if news or time.monotonic() - self._stored_at > _SAVE_SECONDS:
+            self._store()
+        for finding in news:
+            self.observer.found(finding)
+
+    def _merge(self, shard: Shard, finding: Finding) -> bool:
+        if shard.purpose == "known":
+            finding.known |= family(self.known.kinds[shard.cases[0]]) == family(finding.kind)
+        is_new = merge(self.report.findings, finding)
+        if is_new and self.saved and not finding.known:
+            self.saved.add(finding.case)
+        return is_new
+
+    def _store(self) -> None:
+        self.report.seconds = self.clock()
+        self._stored_at = time.monotonic()
+        if self.state:
+            self.state.write(self.report, self.schedule)

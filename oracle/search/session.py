@@ -1,0 +1,77 @@
+"""A worker's sandboxes, kept from one shard to the next."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ..diagnosis.examiner import Examiner
+from ..diagnosis.triage import Triage
+from ..isolation.sandbox import Sandbox, Source
+
+_IDLE_SECONDS = 10.0  # a cluster's worker outlives the run, and must not keep its child
+_REPEAT_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all the shards of a run share."""
+
+    identity: str
+    source: Source
+    seed: int
+    accepted: dict[str, list[Any]]
+    shrinks: bool = True
+
+
+class Session:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.sandbox = Sandbox(job.source)
+        self.examine = Examiner(self.sandbox, job.accepted)
+        self.triage = Triage(self.examine, job.source.label, job.shrinks)
+        self.seconds_on_repeats = 0.0
+        self._started = time.monotonic()
+
+    @property
+    def is_hurried(self) -> bool:
+        """Whether faults that are already reported have taken their share of the time."""
+        return self.seconds_on_repeats > _REPEAT_SHARE * (time.monotonic() - self._started)
+
+
+_lock = threading.Lock()
+_idle: dict[Session, threading.Timer] = {}
+
+
+@contextmanager
+def session_for(job: Job) -> Iterator[Session]:
+    with _lock:
+        session = next((each for each in _idle if each.job.identity == job.identity), None)
+        if session is not None:
+            _idle.pop(session).cancel()
+    session = session or Session(job)
+    try:
+        yield session
+    except BaseException:
+        session.sandbox.close()
+        raise
+    with _lock:
+        timer = _idle[session] = threading.Timer(_IDLE_SECONDS, _close, [session])
+        timer.daemon = True
+        timer.start()
+
+
+def close_sessions(job: Job) -> None:
+    for session in list(_idle):
+        if session.job.identity == job.identity:
+            _close(session)
+
+
+def _close(session: Session) -> None:
+    with _lock:
+        timer = _idle.pop(session, None)
+    if timer is not None:
+        timer.cancel()
+        session.sandbox.close()

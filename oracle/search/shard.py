@@ -1,0 +1,184 @@
+"""A shard: a second or so of one primitive's cases, which any executor's worker can run."""
+
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+from typing import Any, Literal
+
+from ..cases.capability import Capability
+from ..cases.case import Case
+from ..cases.grammar import draw_case
+from ..diagnosis.examiner import Failure, Passed, Skipped
+from ..diagnosis.finding import Finding, merge
+from ..isolation.sandbox import OutOfTime
+from .report import Report
+from .session import Job, Session, session_for
+
+BLOCK = 200  # cases that Hypothesis draws at a time
+_SLICE_SECONDS = 1.5
+_GRACE_SECONDS = 1.5  # past the deadline, to shrink a failure that was found before it
+_PATHS_A_CASE = 2
+_TOUR_BLOCKS = 25
+_MOST_FAULTS = 12  # for one primitive; further failures are only counted
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Cases `start` to `stop` of a numbered block, or of those listed.
+
+    A "tour" runs only the cases that reach a new path, until it has reached them all.
+    """
+
+    op: str
+    purpose: Literal["known", "saved", "listed", "tour", "search"]
+    start: int = 0
+    stop: int = 0
+    block: int = 0
+    dtypes: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()
+
+
+@dataclass
+class Progress:
+    report: Report  # of this shard alone; findings that it only met again have their new count
+    position: int  # of the first case that was not run
+    seconds: float = 0.0
+    offered: set[str] = field(default_factory=set)  # the paths that could have run some case
+    failing: dict[str, str] = field(default_factory=dict)  # for each listed case that failed, its kind
+
+
+def describe(job: Job, deadline: float) -> dict[str, Capability]:
+    with session_for(job) as session:
+        session.sandbox.deadline = deadline
+        return session.sandbox.capabilities
+
+
+def run_shard(job: Job, shard: Shard, faults: list[Finding], deadline: float) -> Progress:
+    with session_for(job) as session, _blas().limit(limits=1, user_api="blas"):
+        return _Run(session, shard, faults, deadline).run()
+
+
+class _Run:
+    def __init__(self, session: Session, shard: Shard, faults: list[Finding], deadline: float) -> None:
+        self._session, self._shard, self._deadline = session, shard, deadline
+        self._faults = [replace(fault, count=0) for fault in faults]
+        self._report = Report("", session.job.seed, "")
+        self._progress = Progress(self._report, shard.start)
+        self._visits: Counter[str] = Counter()
+        self._has_news = False
+
+    def run(self) -> Progress:
+        started, shard = time.monotonic(), self._shard
+        self._session.sandbox.deadline = self._deadline
+        with suppress(OutOfTime):
+            for case in self._tour() if shard.purpose == "tour" else self._cases():
+                self._check(case)
+                self._progress.position += 1
+                is_due = self._has_news or time.monotonic() - started > _SLICE_SECONDS
+                if is_due and shard.purpose != "tour":
+                    break
+        self._session.sandbox.take_output()
+        self._report.findings = [fault for fault in self._faults if fault.count]
+        self._progress.seconds = time.monotonic() - started
+        return self._progress
+
+    def _cases(self) -> Iterator[Case]:
+        shard = self._shard
+        if shard.cases:
+            return map(Case.parse, shard.cases[shard.start : shard.stop])
+        return map(self._drawn, _tapes(self._session.job.seed, shard.op, shard.block)[shard.start : shard.stop])
+
+    def _drawn(self, tape: bytes) -> Case:
+        from ..cases.strategies import read_tape
+
+        sandbox, op = self._session.sandbox, self._shard.op
+        return draw_case(read_tape(tape), sandbox.capabilities[op], self._shard.dtypes, sandbox.paces[op].effort)
+
+    def _tour(self) -> Iterator[Case]:
+        sandbox, op = self._session.sandbox, self._shard.op
+        unvisited = set(sandbox.capabilities[op].paths)
+        for block in range(_TOUR_BLOCKS):
+            for case in map(self._drawn, _tapes(self._session.job.seed, op, -1 - block)):
+                if time.time() > self._deadline or not unvisited:
+                    return
+                if unvisited.intersection(sandbox.paths_for(case)):
+                    yield case
+                    unvisited -= self._visits.keys()
+
+    def _paths(self, case: Case) -> list[str | None]:
+        """The plain function, and the least visited of the paths that can run the case."""
+        if self._shard.cases:
+            return [case.path]
+        offered = self._session.sandbox.paths_for(case)
+        self._progress.offered.update(offered)
+        turn = case.seed % max(len(offered), 1)
+        ranked = sorted(offered[turn:] + offered[:turn], key=self._visits.__getitem__)
+        is_tour = self._shard.purpose == "tour"
+        return [None, *([path for path in ranked if not self._visits[path]] if is_tour else ranked[:_PATHS_A_CASE])]
+
+    def _check(self, case: Case) -> None:
+        session, row = self._session, self._report.row(case.op, case.row)
+        hangs = [fault for fault in self._faults if fault.kind == "hang"]
+        reason, has_run = "", False
+        for path in self._paths(case):
+            forced = replace(case, path=path)
+            expects_hang = bool(hangs and session.triage.suspects(forced, hangs))
+            result = session.examine(forced, expects_hang=expects_hang)
+            if isinstance(result, Failure) and result.kind == "hang" and not expects_hang:
+                with suppress(OutOfTime):  # a busy machine or a late JIT compilation is no hang
+                    result = session.examine(forced, patience=1.5)
+            if isinstance(result, Skipped):
+                reason = reason or result.reason
+                continue
+            row.checked += not has_run
+            has_run = True
+            if path is not None:
+                self._visits[path] += 1
+                row.paths[path] = row.paths.get(path, 0) + 1
+            if isinstance(result, Passed):
+                row.use_budget(result.budget_used)
+                continue
+            row.failed += 1
+            self._progress.failing[str(case)] = self._account_for(result).kind
+            break
+        if not has_run:
+            row.skipped += 1
+            self._report.skip(reason)
+
+    def _account_for(self, failure: Failure) -> Finding:
+        session, started = self._session, time.monotonic()
+        session.sandbox.deadline = self._deadline + _GRACE_SECONDS
+        fault = None
+        with suppress(OutOfTime):
+            fault = session.triage.recognise(failure, self._faults, is_hurried=session.is_hurried)
+        if fault is None and len(self._faults) >= _MOST_FAULTS and session.is_hurried:
+            fault = next((each for each in self._faults if not each.known and each.kind == failure.kind), None)
+        if fault is not None:
+            fault.count += 1
+            is_new = False
+        else:
+            fault = session.triage.diagnose(failure)
+            is_new = merge(self._faults, fault)
+        self._has_news |= is_new
+        session.seconds_on_repeats += 0 if is_new else time.monotonic() - started
+        session.sandbox.deadline = self._deadline
+        return fault
+
+
+@lru_cache(maxsize=32)
+def _tapes(seed: int, op: str, block: int) -> list[bytes]:
+    from ..cases.strategies import tapes  # a run over listed problems never loads Hypothesis
+
+    digest = hashlib.sha256(f"{seed} {op} {block}".encode()).digest()
+    return tapes(int.from_bytes(digest[:8]), BLOCK)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

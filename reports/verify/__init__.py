@@ -1,0 +1,1 @@
+"""A run of the gate, for the terminal, as JSON and as JUnit XML."""
