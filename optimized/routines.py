@@ -118,6 +118,10 @@ def build_routine(
     machine = machine_of(isa, threads, force.cache)
     schedule = choose(Request(op, call.problem, call.job, machine, call.accuracy, force, weights))
 
+    # Listing the tasks of a vast call takes a while: fail first if its buffers cannot be had.
+    for size in (schedule.shared_size, *(prod(each.shape) * each.dtype.itemsize for each in call.allocations)):
+        np.empty(size, np.uint8)
+
     arrays = {name: value.data if isinstance(value, Blocked) else value for name, value in fixed.items()}
     constants = (
         {SLOTS[name]: array for name, array in arrays.items()} | call.constants | dict(schedule.constants)

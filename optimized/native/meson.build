@@ -21,11 +21,17 @@ foreach name : ['kernels', 'launcher']
   }
 endforeach
 
+sanitizers = []
+if get_option('checked')
+  sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
+endif
+
 numpy_headers = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
 py.extension_module(
   'launcher',
   generated['launcher'],
-  c_args: ['-O2', '-I' + numpy_headers, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION'],
+  c_args: ['-O2', '-I' + numpy_headers, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION'] + sanitizers,
+  link_args: sanitizers,
   dependencies: [openmp, dependency('threads')],
   install: true,
   subdir: 'kernelgate/optimized/native',
@@ -36,8 +42,12 @@ py.extension_module(
 templates = ['-DCYTHON_INLINE=inline __attribute__((always_inline))'] + cc.get_supported_arguments(
   '--param=max-completely-peeled-insns=4000', '--param=max-completely-peel-times=16',
 )
-common = ['-fno-strict-aliasing', '-fno-strict-overflow', '-ffp-contract=off'] + cc.get_supported_arguments(
-  '-Wno-psabi', '-fno-tree-vectorize', '-fno-tree-loop-distribute-patterns', '-fno-unswitch-loops',
+if get_option('checked')
+  templates = ['-O1', '-g1']
+endif
+common = ['-fno-strict-aliasing', '-ffp-contract=off'] + cc.get_supported_arguments(
+  '-Wno-psabi', '-Wno-discarded-qualifiers',
+  '-fno-tree-vectorize', '-fno-tree-loop-distribute-patterns', '-fno-unswitch-loops',
 )
 
 baseline = ['-DLANES=4', '-DREGISTERS=16']
@@ -65,7 +75,8 @@ foreach isa, flags : builds
   py.extension_module(
     'kernels_' + isa,
     generated['kernels'],
-    c_args: common + flags + ['-DPyInit_kernels=PyInit_kernels_' + isa],
+    link_args: sanitizers,
+    c_args: common + flags + sanitizers + ['-DPyInit_kernels=PyInit_kernels_' + isa],
     include_directories: include_directories('.'),
     install: true,
     subdir: 'kernelgate/optimized/native',

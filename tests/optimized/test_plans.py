@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+import kernelgate
+from kernelgate import Force, reference
+from kernelgate.oracle import make_call
+
+
+@pytest.fixture
+def operands(rng):
+    return [rng.integers(-3, 4, shape).astype(np.float32) for shape in [(2, 8, 9, 9), (16, 8, 3, 3), (16,)]]
+
+
+def test_a_plan_keeps_its_own_weights(operands):
+    x, w, bias = operands
+    expected = reference.conv(x, w, bias, padding=1)
+    plan = kernelgate.plan("conv", x, w, bias, padding=1)
+    w[...] = bias[...] = 0
+    assert np.array_equal(plan(x), expected)
+
+
+def test_a_plan_takes_other_data_and_operands(operands):
+    x, w, bias = operands
+    plan = kernelgate.plan("conv", x, w, bias, padding=1, activation="relu")
+    other = x[:1, :, ::-1, :5]
+    residual = np.full((1, 16, 9, 5), 2, np.float32)
+    assert np.array_equal(
+        plan(other, add=residual), reference.conv(other, w, bias, padding=1, add=residual, activation="relu")
+    )
+    assert np.array_equal(plan(x, w=-w), reference.conv(x, -w, bias, padding=1, activation="relu"))
+    with pytest.raises(TypeError, match="a plan for conv is called with x"):
+        plan(x, w)
+
+
+def test_a_plan_describes_itself(operands, isa):
+    plan = kernelgate.plan("conv", *operands, threads=2, force=Force("im2col", isa))
+    assert (plan.strategy, plan.isa) == ("im2col", isa)
+    assert plan.describe().startswith(
+        f"conv mb2ic8oc16_ih9oh7kh3ph0_iw9ow7kw3pw0: im2col on {isa}, 2 threads"
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "descriptor", "options", "strategy"),
+    [
+        ("conv", "g96mb2ic96oc96ih28kh7ph3", {}, "lanes"),
+        ("conv", "mb8ic128oc128ih28kh3ph1", {"accuracy": "fast"}, "winograd_4"),
+        ("conv_backward_data", "mb2ic3oc64ih112kh7sh2ph3", {}, "planar"),
+        ("max_pool", "mb2ic64ih20kh13ph6", {}, "separable"),
+    ],
+)
+def test_the_cost_model_finds_the_clear_winners(workload, op, descriptor, options, strategy):
+    arrays, geometry = make_call(workload(op, descriptor))
+    assert kernelgate.plan(op, *arrays, **geometry, **options, threads=2).strategy == strategy
+
+
+def test_the_default_is_never_winograd(workload):
+    arrays, geometry = make_call(workload("conv", "mb8ic128oc128ih28kh3ph1"))
+    assert not kernelgate.plan("conv", *arrays, **geometry).strategy.startswith("winograd")
+
+
+@pytest.mark.parametrize(
+    ("op", "descriptor"),
+    [
+        ("conv", "ic32oc32kh3ph1"),
+        ("conv_backward_data", "ic32oc32kh3sh2ph1"),
+        ("conv_backward_weights", "g32ic32oc32kh7ph3"),
+        ("max_pool", "ic32kh3sh2"),
+    ],
+)
+def test_scratch_does_not_grow_with_the_batch_or_the_image(workload, op, descriptor):
+    for size in ("mb2ih56", "mb20ih56", "mb2ih180"):
+        arrays, options = make_call(workload(op, size + descriptor, "bf16", "channels_first"))
+        plan = kernelgate.plan(op, *arrays, **options, threads=2, force=Force(cache=2**19))
+        plan(*arrays[: 2 if op.endswith("weights") else 1])
+        assert 0 < plan.scratch_bytes < 2 * 2**20
+
+
+def test_equal_looking_calls_do_not_share_a_routine(operands):
+    x, w, _ = operands
+    for view in (x, x[:, :, ::-1], x.transpose(0, 1, 3, 2)):
+        for stride in (1, [1, 2], np.array([2, 1])):
+            assert np.array_equal(
+                kernelgate.conv(view, w, stride=stride), reference.conv(view, w, stride=stride)
+            )

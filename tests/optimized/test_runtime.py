@@ -1,0 +1,95 @@
+"""Threads, forks and memory. What changes the process runs in a child."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import kernelgate
+
+PRELUDE = """
+import os, zlib, numpy as np, kernelgate
+x, dy = np.random.default_rng(0).standard_normal((2, 9, 24, 20, 20), np.float32)
+def plan(**options):
+    made = kernelgate.plan("conv_backward_weights", x, dy, kernel_size=3, padding=1, **options)
+    return made, zlib.crc32(made(x, dy).tobytes())
+"""
+
+
+def run(code, **environment):
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("OMP_")}
+    command = [sys.executable, "-P", "-c", PRELUDE + code]
+    return subprocess.check_output(command, env=clean | environment, text=True, timeout=120).split()
+
+
+def test_a_smaller_team_gives_the_same_bits():
+    code = "made, bits = plan(threads=7); print(made.granted_threads, bits)"
+    full, limited = run(code), run(code, OMP_THREAD_LIMIT="3")
+    assert (full[0], limited[0]) == ("7", "3")
+    assert full[1] == limited[1]
+
+
+def test_the_default_follows_the_environment_and_the_affinity():
+    assert run("print(plan()[0].threads)", OMP_NUM_THREADS="5") == ["5"]
+    assert run("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(plan()[0].threads)") == ["1"]
+
+
+def test_the_default_follows_threadpoolctl():
+    x = np.ones((8, 64, 32, 32), np.float32)
+    with threadpool_limits(1, "openmp"):
+        assert kernelgate.plan("avg_pool", x, kernel_size=3).threads == 1
+
+
+def test_use_after_fork():
+    code = """
+before = plan(threads=3)[1]
+if os.fork() == 0:
+    os._exit(plan(threads=3)[1] != before)
+print(os.wait()[1])
+"""
+    assert run(code) == ["0"]
+
+
+def test_failed_allocations_are_memory_errors():
+    code = """
+import resource
+wide = np.broadcast_to(np.float16(1), (1, 2**31))
+window = np.broadcast_to(np.float32(1), (1, 16, 2**24))
+resource.setrlimit(resource.RLIMIT_AS, (2**30 + 2**29, 2**30 + 2**29))
+for call in (
+    lambda: kernelgate.linear(wide, wide, threads=2, force=kernelgate.Force("dot")),
+    lambda: kernelgate.max_pool(window, kernel_size=2**24, threads=2),
+    lambda: kernelgate.conv(x, np.broadcast_to(np.float32(1), (2**24, 24, 20, 20))),
+):
+    try:
+        call()
+    except MemoryError:
+        print("refused")
+print(plan(threads=2)[0].granted_threads)
+"""
+    assert run(code, OPENBLAS_NUM_THREADS="1") == ["refused"] * 3 + ["2"]
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_calls_from_several_threads(rng, reuse):
+    inputs, w = (
+        rng.standard_normal((8, 2, 16, 20, 20), np.float32),
+        rng.standard_normal((24, 16, 3, 3), np.float32),
+    )
+    call = (
+        kernelgate.plan("conv", inputs[0], w, threads=2)
+        if reuse
+        else lambda x: kernelgate.conv(x, w, threads=2)
+    )
+    expected = [call(x).tobytes() for x in inputs]
+    with ThreadPoolExecutor(8) as pool:
+        assert [y.tobytes() for y in pool.map(call, [*inputs] * 20)] == expected * 20
+
+
+def test_importing_loads_nothing_heavy():
+    heavy = "{'hypothesis', 'scipy', 'torch', 'rich', 'click', 'pytest', 'pyopencl'}"
+    assert run(f"import sys; print(len({heavy} & set(sys.modules)))") == ["0"]
