@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..problems import DTYPES, Array, Padding, PerAxis, ProblemError, resolve_dtype, spread_over_output
-from ..problems.axis import check_range, whole_number
+from ..problems.axis import whole_number
+from ..problems.quantization import quantized_dtype, zero_point
 from .convolution import conv
 from .operands import activate, quietly, real, widen
 
@@ -41,12 +42,9 @@ def conv_int8(
         y_zero_point=y_zero_point,
         activation=activation,
     )
-    default, allowed = ("s32", ("s32",)) if scale is None else (np.asarray(x).dtype, ("u8", "s8", "f32"))
-    argument = "without a scale, out_dtype" if scale is None else "out_dtype"
-    dtype = resolve_dtype(argument, default if out_dtype is None else out_dtype, allowed)
+    dtype = quantized_dtype(np.asarray(x).dtype, scale is not None, out_dtype, activation, y_zero_point)
     if dtype == DTYPES["f32"]:
         return y
-    _zero_point("y_zero_point", y_zero_point, dtype)
     saturated: Array = np.clip(np.rint(y), np.iinfo(dtype).min, np.iinfo(dtype).max)
     return saturated.astype(dtype)
 
@@ -73,19 +71,11 @@ def conv_int8_unrounded(
     resolve_dtype("w", w.dtype, ("s8",))
     if bias is not None:
         resolve_dtype("bias", np.asarray(bias).dtype, ("s32",))
-    total = conv(widen(x) - _zero_point("x_zero_point", x_zero_point, x.dtype), w, bias, **window)
+    total = conv(widen(x) - zero_point("x_zero_point", x_zero_point, x.dtype), w, bias, **window)
     if total.size and not -(2**31) <= total.min() <= total.max() < 2**31:
         raise ProblemError("a sum overflows int32; use fewer channels or taps, or a smaller bias")
     if scale is None:
-        if activation is not None or y_zero_point != 0:
-            raise ProblemError("activation and y_zero_point belong to requantisation; give a scale too")
         return total
     scales = real("scale", scale).astype(np.float32)
     total *= scales.item() if scales.size == 1 else spread_over_output("scale", scales, total.shape)
     return activate(total, activation) + whole_number("y_zero_point", y_zero_point)
-
-
-def _zero_point(argument: str, value: int, dtype: np.dtype[Any]) -> int:
-    value = whole_number(argument, value)
-    check_range(argument, value, np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return value

@@ -19,6 +19,7 @@ _OPSET, _IR_VERSION = 22, 10  # the first in which ceil_mode drops a window that
 _REFUSALS = {
     "NOT_IMPLEMENTED": "no kernel for this type",
     "Pad should be smaller than kernel": "pooling with padding as large as the kernel",
+    "Only N can be zero|Computed output dimension is <= 0": "an empty axis",
 }
 
 
@@ -74,6 +75,7 @@ def prepare(op: str, *arrays: Array, **options: Any) -> Prepared:
     outputs = [chain.last, "indices"] if options.get("return_indices") else [chain.last]
     session = chain.session(x.transpose(inward), outputs, options.get("threads"))
 
+    @refusals(_REFUSALS)
     def run(data: Array) -> Any:
         y, *indices = session.run(outputs, {"x": data.transpose(inward)})
         return (y.transpose(outward), _offsets(indices[0], problem)) if indices else y.transpose(outward)

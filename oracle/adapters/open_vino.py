@@ -15,7 +15,10 @@ ov = import_extra("openvino", "openvino")
 ops = import_extra("openvino.opset14", "openvino")
 
 _CORE = ov.Core()
-_REFUSALS: dict[str, str] = {}
+_REFUSALS = {
+    "entirely in the padding area": "an average over a window that lies in the padding",
+    "count is zero|size is zero|groups.merge|has zero dimension": "an empty axis",
+}
 
 
 @refusals(_REFUSALS)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ...problems import Array, Conv, Padding, PerAxis, Pool
@@ -17,12 +18,18 @@ class PreparedCalls:
 
     def __init__(self, prepare: Callable[..., Prepared]) -> None:
         self._prepare = prepare
+        self._last: tuple[Any, Prepared] | None = None
 
     def _run(self, op: str, operands: int, arguments: dict[str, Any]) -> Any:
         """`arguments` are a method's locals: self, the operands, then the options."""
         _, *pairs = arguments.items()
         arrays = [array for _, array in pairs[:operands]]
-        return self._prepare(op, *arrays, **dict(pairs[operands:]))(arrays[0])
+        x = arrays[0]
+        # The gate repeats calls to expose races, and compiling takes far longer than running.
+        key = (op, x.shape, x.strides, x.dtype, [_frozen(value) for _, value in pairs[1:]])
+        if self._last is None or self._last[0] != key:
+            self._last = key, self._prepare(op, *arrays, **dict(pairs[operands:]))
+        return self._last[1](x)
 
     @supports(padding="nonnegative")
     def conv(
@@ -112,6 +119,10 @@ class PreparedCalls:
         threads: int | None = None,
     ) -> Any:
         return self._run("linear", 2, locals())
+
+
+def _frozen(value: Any) -> Any:
+    return (value.shape, value.dtype, value.tobytes()) if isinstance(value, np.ndarray) else repr(value)
 
 
 def check_options(op: str, options: dict[str, Any]) -> None:

@@ -18,9 +18,8 @@ _DEFAULT_THREADS = torch.get_num_threads()
 _REFUSALS = {
     "pad(ding)? should be (at most|smaller than)": "pooling with padding above half the kernel",
     "smaller than kernel size": "3-D average pooling of an input smaller than the kernel",
-    "non-zero|non-empty|positive length|zero batch or zero channel|to be at least [0-9]+ at dimension 0": (
-        "an empty axis"
-    ),
+    "non-zero|non-empty|positive length|optional 0 dim batch": "pooling with an empty axis",
+    "zero batch or zero channel|to be at least [0-9]+ at dimension 0": "convolution with an empty axis",
     "not implemented for '(Half|BFloat16)'": "this primitive in 16 bits",
 }
 

@@ -115,6 +115,14 @@ def test_a_prepared_layer_runs_on_new_data_and_keeps_earlier_results(name):
         adapter(name).prepare("conv", x, w, add=first, **options)
 
 
+@pytest.mark.parametrize("name", ["onnx_runtime", "open_vino"])
+def test_weights_changed_in_place_are_compiled_again(name):
+    x, w = integers((3, 5)), integers((4, 5))
+    before = adapter(name).linear(x, w)
+    w *= 2
+    np.testing.assert_array_equal(adapter(name).linear(x, w), 2 * before)
+
+
 @pytest.mark.parametrize("name", LIBRARIES)
 def test_an_invalid_problem_is_an_error_and_not_a_skip(name):
     with pytest.raises(ProblemError, match="groups"):
