@@ -1,7 +1,9 @@
 """Each kernel as a user would hand it to the gate: a .py file of plain functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from kernelgate.problems import PRIMITIVES
@@ -32,3 +34,9 @@ def export(name: str, folder: Path) -> Path:
     path = folder / f"{name}.py"
     path.write_text(_SOURCE.format(root=str(Path(__file__).resolve().parents[1]), name=name), "utf-8")
     return path
+
+
+@contextmanager
+def as_file(name: str) -> Iterator[Path]:
+    with TemporaryDirectory(prefix="corpus-") as folder:
+        yield export(name, Path(folder))

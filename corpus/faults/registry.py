@@ -30,9 +30,9 @@ class Fault:
         return inspect.getdoc(self.kernel) or ""
 
     @property
-    def origin(self) -> type[Kernel]:
+    def origin(self) -> str:
         """The right kernel in which it is planted."""
-        return next(base for base in self.kernel.__mro__ if base in RIGHT_KERNELS.values())
+        return next(name for base in self.kernel.__mro__ for name, right in RIGHT_KERNELS.items() if base is right)
 
     def witness_operands(self) -> dict[str, Array]:
         """Whatever `values` leaves open holds small integers, on which right kernels agree."""

@@ -18,7 +18,7 @@ from ..faults import Fault
 from ..trials import Outcome, poison, run
 
 Shape = tuple[int, ...]
-DRAWS = 3
+DRAWS = 32  # of data for each call, for the gate too
 
 
 def evaluate(call: Call, operands: dict[str, Array], without: Sequence[str] = ()) -> tuple[Array, ...]:

@@ -36,7 +36,7 @@ def test_fault_differs_from_its_origin(name):
     operands = fault.witness_operands()
     # A second set of values shows state that outlives a call.
     draws = [operands, {role: np.flip(array) for role, array in operands.items()}]
-    expected = [outcome(fault.origin(), fault, draw) for draw in draws]
+    expected = [outcome(RIGHT_KERNELS[fault.origin](), fault, draw) for draw in draws]
     assert all(agree(right, right) for right in expected)
 
     def differs():
@@ -67,7 +67,7 @@ DEATHS = {
 def test_right_kernels_agree_on_the_witness(name):
     fault = FAULTS[name]
     operands = fault.witness_operands()
-    expected = outcome(fault.origin(), fault, operands)
+    expected = outcome(RIGHT_KERNELS[fault.origin](), fault, operands)
     for right, kernel in RIGHT_KERNELS.items():
         assert agree(outcome(kernel(), fault, operands), expected), right
 

@@ -1,0 +1,109 @@
+"""The gate and its rivals on the same calls: each fault's witness, with each checker's own data."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kernelgate.oracle.cases.capability import Capability
+from kernelgate.oracle.cases.case import Case
+from kernelgate.oracle.cases.conform import conform
+from kernelgate.oracle.cases.grammar import draw_case
+from kernelgate.oracle.cases.strategies import read_tape
+from kernelgate.oracle.diagnosis.examiner import Examiner, Failure
+from kernelgate.oracle.isolation.sandbox import Sandbox, Source
+
+from .backends import as_file
+from .calls import Call
+from .faults import FAULTS
+from .kernels import RIGHT_KERNELS
+from .rivals import RIVALS
+from .rivals.rule import DRAWS
+from .trials import KernelDied, isolated
+
+GATE = "kernelgate"
+CHECKERS = [GATE, *(rule.name for rule in RIVALS)]
+
+_HANG_SECONDS = 10
+_CONTROLS = 3
+_TAPE_BYTES = 320
+_LAYOUTS = {"channels_last": "last"} | {name: name for name in ("sliced", "stepped", "reversed", "broadcast", "far")}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    checker: str
+    call: str  # the fault whose witness it is
+    kernel: str  # that fault, or a right kernel
+    rejected: bool
+
+
+def controls(fault: str) -> list[str]:
+    """The right kernels that also run this fault's call. They take turns."""
+    names, first = list(RIGHT_KERNELS), list(FAULTS).index(fault) * _CONTROLS
+    return [names[(first + step) % len(names)] for step in range(_CONTROLS)]
+
+
+@np.errstate(all="ignore")
+def ask_rivals(name: str, seed: int) -> list[Verdict]:
+    fault, verdicts = FAULTS[name], []
+    for rule in RIVALS:
+        tests = list(rule.tests(fault, seed))
+        for right in controls(name):
+            passed = rule.passes(getattr(RIGHT_KERNELS[right](), fault.witness.op), tests)
+            verdicts.append(Verdict(rule.name, name, right, not passed))
+        try:
+            passed = isolated(partial(rule.passes, getattr(fault.kernel(), fault.witness.op), tests), _HANG_SECONDS)
+        except KernelDied:
+            passed = False
+        verdicts.append(Verdict(rule.name, name, name, not passed))
+    return verdicts
+
+
+def ask_gate(kernel: str, seed: int) -> list[Verdict]:
+    """About a fault on its call, or about a right kernel on all the calls for which it is a control."""
+    calls = [kernel] if kernel in FAULTS else [name for name in FAULTS if kernel in controls(name)]
+    with as_file(kernel) as path, closing(Sandbox(Source.of(path))) as sandbox:
+        examine = Examiner(sandbox, {})
+
+        def rejects(call: Call) -> bool:
+            cases = gate_cases(call, sandbox.capabilities[call.op], seed)
+            return any(isinstance(examine(case), Failure) for case in cases)
+
+        return [Verdict(GATE, name, kernel, rejects(FAULTS[name].witness)) for name in calls]
+
+
+def gate_cases(call: Call, capability: Capability, seed: int) -> Iterable[Case]:
+    """The call, with the data, guard pages and repeats of cases that the gate draws at its usual odds."""
+    options: dict[str, Any] = dict(call.options)
+    if options.get("bias") is True:
+        options["bias"] = "same"
+    if "scale" in options:
+        options["scale"] = "per_channel" if np.ndim(options["scale"]) else "common"
+    layouts = tuple((role, _LAYOUTS[name]) for role, name in call.layouts.items() if name in _LAYOUTS)
+    fixed = Case(call.op, call.dtype, call.problem, layouts=layouts, out=True, **options)
+    rng = np.random.default_rng([seed, *str(fixed).encode()])
+    for _ in range(DRAWS):
+        drawn = draw_case(read_tape(rng.bytes(_TAPE_BYTES)), capability, (call.dtype,))
+        own = {name: getattr(drawn, name) for name in ("data", "seed", "special", "special_in", "placement", "calls")}
+        if "misaligned" in call.layouts.values():
+            own["placement"] = "odd"
+        yield conform(replace(fixed, **own), capability)
+
+
+def table(verdicts: Iterable[Verdict]) -> str:
+    """Markdown: faults caught by class, then false alarms."""
+    every, alarms = "**All faults caught**", "**False alarms**"
+    asked, rejected = Counter[str](), Counter[tuple[str, str]]()
+    for verdict in verdicts:
+        for row in (FAULTS[verdict.kernel].category, every) if verdict.kernel in FAULTS else (alarms,):
+            asked[row] += verdict.checker == GATE
+            rejected[row, verdict.checker] += verdict.rejected
+    rows = [*sorted(asked.keys() - {every, alarms}), every, alarms]
+    lines = [["Class", "Of", *CHECKERS], ["---", *["--:"] * (1 + len(CHECKERS))]]
+    lines += [[row, str(asked[row]), *(str(rejected[row, checker]) for checker in CHECKERS)] for row in rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -1,0 +1,75 @@
+"""A sample of the corpus through the gate, and the commands that run all of it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from corpus import campaigns, comparison
+from corpus.faults import FAULTS
+from corpus.kernels import RIGHT_KERNELS
+
+SAMPLE = {
+    "overhang_counted": {"wrong"},
+    "weights_assumed_channels_first": {"wrong"},
+    "output_truncated": {"precision"},
+    "pairs_saturate": {"precision"},
+    "maximum_ignores_nan": {"convention"},
+    "tail_store_runs_past_output": {"memory", "crash"},
+    "input_shifted_in_place": {"memory"},
+    "empty_batch_divides_by_zero": {"crash"},
+}
+
+
+def corpus(*arguments):
+    command = [sys.executable, "-m", "corpus", *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("name", SAMPLE)
+def test_gate_catches_and_names(name):
+    hunt = campaigns.hunt(name, seed=0, time=120)
+    assert hunt.caught
+    assert hunt.finding.kind in SAMPLE[name]
+
+
+@pytest.mark.parametrize("name", RIGHT_KERNELS)
+def test_gate_passes_a_right_kernel(name):
+    _, report = campaigns.check_right_kernel(name, seed=list(RIGHT_KERNELS).index(name), cases=150)
+    assert report.findings == []
+    assert report.checked == 150
+
+
+def test_comparison_counts_each_checker():
+    name = "tail_store_runs_past_output"
+    verdicts = comparison.ask_gate(name, seed=0) + comparison.ask_rivals(name, seed=0)
+    header, _, stray, total, _ = comparison.table(verdicts).splitlines()
+    assert header == "| Class | Of | kernelgate | assert_close | allclose 1e-2 | benchdnn | TOSA | MIOpen | ggml |"
+    assert stray == "| stray reads and writes | 1 | 1 | 0 | 0 | 0 | 0 | 0 | 1 |"
+    assert total.endswith("| 1 | 1 | 0 | 0 | 0 | 0 | 0 | 1 |")
+
+
+def test_gate_gets_each_witness_unchanged():
+    for fault in FAULTS.values():
+        call = fault.witness
+        case = next(iter(comparison.gate_cases(call, comparison.Capability.complete(call.op), seed=0)))
+        assert case.problem == call.problem or call.op == "conv_backward_bias"
+        assert case.dtype == call.dtype
+        for option in ("threads", "activation", "add", "return_indices", "return_mask", "x_zero_point"):
+            assert getattr(case, option) == call.options.get(option, getattr(case, option))
+
+
+def test_catch_fails_on_a_miss():
+    done = corpus("catch", "rim_avoidance_ignores_stride", "--seeds", "1", "--time", "0.001")
+    assert (done.returncode, "MISSED" in done.stdout) == (1, True)
+
+
+def test_alarms_counts_cases():
+    done = corpus("alarms", "serial", "direct", "--cases", "40", "--jobs", "2")
+    assert (done.returncode, done.stdout.split(";")[0]) == (0, "0 false alarms in 40 cases")
+
+
+def test_unknown_name_is_refused():
+    done = corpus("catch", "nonesuch")
+    assert (done.returncode, "nonesuch" in done.stderr) == (2, True)
