@@ -21,7 +21,9 @@ T = TypeVar("T")
 
 COUNT = click.IntRange(1)
 jobs_option = click.option("--jobs", "-j", type=COUNT, default=1, show_default=True, help="Cores to use.")
-seed_option = click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="The first seed.")
+seed_option = click.option(
+    "--seed", type=click.IntRange(0), default=0, show_default=True, help="The first seed."
+)
 
 
 def one_blas_thread() -> None:
@@ -72,17 +74,23 @@ def export(folder: Path) -> None:
 @main.command()
 @click.argument("faults", nargs=-1)
 @click.option("--seeds", type=COUNT, default=5, show_default=True, help="Searches for each fault.")
-@click.option("--time", type=click.FloatRange(0, min_open=True), default=20, show_default=True, help="Seconds for each.")
+@click.option(
+    "--time", type=click.FloatRange(0, min_open=True), default=20, show_default=True, help="Seconds for each."
+)
 @seed_option
 @jobs_option
 def catch(faults: Sequence[str], seeds: int, time: float, seed: int, jobs: int) -> None:
     """Let the gate search for each of FAULTS (by default, all). Exits with 1 on a miss."""
     names = chosen(faults, list(FAULTS))
-    tasks = [partial(campaigns.hunt, name, each, time) for each in range(seed, seed + seeds) for name in names]
+    tasks = [
+        partial(campaigns.hunt, name, each, time) for each in range(seed, seed + seeds) for name in names
+    ]
     hunts = sorted(run_all(tasks, jobs, str), key=lambda hunt: hunt.seconds)
     caught, missed = [hunt for hunt in hunts if hunt.caught], [hunt for hunt in hunts if not hunt.caught]
     always = len(set(names) - {hunt.fault for hunt in missed})
-    click.echo(f"{len(caught)} of {len(hunts)} searches succeeded; {always} of {len(names)} faults on every seed")
+    click.echo(
+        f"{len(caught)} of {len(hunts)} searches succeeded; {always} of {len(names)} faults on every seed"
+    )
     if caught:
         click.echo(f"median time to catch: {median(hunt.seconds for hunt in caught):.1f} s; the slowest:")
     for hunt in [*caught[-5:], *sorted(missed, key=str)]:
@@ -99,9 +107,13 @@ def alarms(kernels: Sequence[str], cases: int, seed: int, jobs: int) -> None:
     """Run the gate on the right KERNELS (by default, all). Exits with 1 on any finding."""
     names = chosen(kernels, list(RIGHT_KERNELS))
     share = ceil(cases / len(names))
-    tasks = [partial(campaigns.check_right_kernel, name, each, share) for each, name in enumerate(names, seed)]
+    tasks = [
+        partial(campaigns.check_right_kernel, name, each, share) for each, name in enumerate(names, seed)
+    ]
     reports = dict(
-        run_all(tasks, jobs, lambda done: f"{done[0]}: {done[1].checked} cases, {len(done[1].findings)} findings")
+        run_all(
+            tasks, jobs, lambda done: f"{done[0]}: {done[1].checked} cases, {len(done[1].findings)} findings"
+        )
     )
     for name, report in reports.items():
         for finding in report.findings:

@@ -1,5 +1,6 @@
 """The gate, unaided, on each fault and on each right kernel."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from kernelgate import verify
@@ -34,8 +35,11 @@ class Hunt:
 
 def hunt(fault: str, seed: int, time: float) -> Hunt:
     """One search on one core, which ends at the first finding."""
-    with as_file(fault) as path:
-        report = verify(path, seed=seed, time=time, jobs=1, saved=None, max_findings=1, shrink=False)
+    # A thread, since this process is already a worker; the kernel still gets a process of its own.
+    with as_file(fault) as path, ThreadPoolExecutor(1) as executor:
+        report = verify(
+            path, seed=seed, time=time, jobs=1, executor=executor, saved=None, max_findings=1, shrink=False
+        )
     finding, is_false_alarm = next(iter(report.findings), None), False
     if finding is not None:
         with as_file(FAULTS[fault].origin) as path:

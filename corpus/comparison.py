@@ -31,7 +31,9 @@ CHECKERS = [GATE, *(rule.name for rule in RIVALS)]
 _HANG_SECONDS = 10
 _CONTROLS = 3
 _TAPE_BYTES = 320
-_LAYOUTS = {"channels_last": "last"} | {name: name for name in ("sliced", "stepped", "reversed", "broadcast", "far")}
+_LAYOUTS = {"channels_last": "last"} | {
+    name: name for name in ("sliced", "stepped", "reversed", "broadcast", "far")
+}
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,9 @@ def ask_rivals(name: str, seed: int) -> list[Verdict]:
             passed = rule.passes(getattr(RIGHT_KERNELS[right](), fault.witness.op), tests)
             verdicts.append(Verdict(rule.name, name, right, not passed))
         try:
-            passed = isolated(partial(rule.passes, getattr(fault.kernel(), fault.witness.op), tests), _HANG_SECONDS)
+            passed = isolated(
+                partial(rule.passes, getattr(fault.kernel(), fault.witness.op), tests), _HANG_SECONDS
+            )
         except KernelDied:
             passed = False
         verdicts.append(Verdict(rule.name, name, name, not passed))
@@ -89,7 +93,10 @@ def gate_cases(call: Call, capability: Capability, seed: int) -> Iterable[Case]:
     rng = np.random.default_rng([seed, *str(fixed).encode()])
     for _ in range(DRAWS):
         drawn = draw_case(read_tape(rng.bytes(_TAPE_BYTES)), capability, (call.dtype,))
-        own = {name: getattr(drawn, name) for name in ("data", "seed", "special", "special_in", "placement", "calls")}
+        own = {
+            name: getattr(drawn, name)
+            for name in ("data", "seed", "special", "special_in", "placement", "calls")
+        }
         if "misaligned" in call.layouts.values():
             own["placement"] = "odd"
         yield conform(replace(fixed, **own), capability)

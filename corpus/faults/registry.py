@@ -32,7 +32,9 @@ class Fault:
     @property
     def origin(self) -> str:
         """The right kernel in which it is planted."""
-        return next(name for base in self.kernel.__mro__ for name, right in RIGHT_KERNELS.items() if base is right)
+        return next(
+            name for base in self.kernel.__mro__ for name, right in RIGHT_KERNELS.items() if base is right
+        )
 
     def witness_operands(self) -> dict[str, Array]:
         """Whatever `values` leaves open holds small integers, on which right kernels agree."""

@@ -45,7 +45,10 @@ def test_comparison_counts_each_checker():
     name = "tail_store_runs_past_output"
     verdicts = comparison.ask_gate(name, seed=0) + comparison.ask_rivals(name, seed=0)
     header, _, stray, total, _ = comparison.table(verdicts).splitlines()
-    assert header == "| Class | Of | kernelgate | assert_close | allclose 1e-2 | benchdnn | TOSA | MIOpen | ggml |"
+    assert (
+        header
+        == "| Class | Of | kernelgate | assert_close | allclose 1e-2 | benchdnn | TOSA | MIOpen | ggml |"
+    )
     assert stray == "| stray reads and writes | 1 | 1 | 0 | 0 | 0 | 0 | 0 | 1 |"
     assert total.endswith("| 1 | 1 | 0 | 0 | 0 | 0 | 0 | 1 |")
 
