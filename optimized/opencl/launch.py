@@ -39,13 +39,14 @@ def _image_strides(array: DeviceArray) -> Shape:
 class Layout(NamedTuple):
     """What the compiled code knows of x or dy."""
 
+    dtype: str
     channels_last: bool
     row_stride: int
     column_stride: int
 
     @classmethod
     def of(cls, array: DeviceArray) -> "Layout":
-        return cls(is_channels_last(array), *_image_strides(array)[2:])
+        return cls(dtype_name(array.dtype), is_channels_last(array), *_image_strides(array)[2:])
 
 
 def geometry_of(plan: WeightPlan, x: Layout, dy: Layout) -> tuple[Any, ...]:
@@ -53,13 +54,14 @@ def geometry_of(plan: WeightPlan, x: Layout, dy: Layout) -> tuple[Any, ...]:
 
     def operand(stage: Stage, layout: Layout, channels: int, steps: Shape, sizes: Shape) -> Shape:
         # A step past the whole axis is never taken, and might not fit 32 bits.
-        strides = layout[1:]
+        strides = (layout.row_stride, layout.column_stride)
         distances = (
             step * stride * (step < size) for step, stride, size in zip(steps, strides, sizes, strict=True)
         )
         _, rows_per_job = stage.copying(plan.group_size)
         in_group = (channels // problem.groups, stage.planes // blocking.lanes.g)
-        return (*in_group, *stage[1:], rows_per_job, int(layout.channels_last), *strides, *distances)
+        copying = (rows_per_job, int(layout.channels_last), *strides, *distances)
+        return (FLOATS.index(layout.dtype), *in_group, *stage[1:], *copying)
 
     x_steps, dy_steps = (rows.input_step, columns.input_step), (rows.output_step, columns.output_step)
     return (
@@ -74,8 +76,8 @@ def geometry_of(plan: WeightPlan, x: Layout, dy: Layout) -> tuple[Any, ...]:
     )
 
 
-def defines_of(plan: WeightPlan, dtype: str, geometry: tuple[Any, ...]) -> Defines:
-    defines: dict[str, object] = {"TYPE": dtype.upper(), "GROUP_SIZE": plan.group_size}
+def defines_of(plan: WeightPlan, geometry: tuple[Any, ...]) -> Defines:
+    defines: dict[str, object] = {"GROUP_SIZE": plan.group_size}
     defines |= {f"TILE_{axis.upper()}": size for axis, size in plan.blocking.tile._asdict().items()}
     defines["LOADS_IN_FLIGHT"] = LOADS_IN_FLIGHT if plan.specialised else 2  # fewer compile sooner
     if plan.specialised:
@@ -92,13 +94,13 @@ class _Prepared(NamedTuple):
 
 @lru_cache(maxsize=256)
 def prepare(
-    context: Any, device: Any, problem: Conv, dtype: str, x: Layout, dy: Layout, choices: Choices
+    context: Any, device: Any, problem: Conv, x: Layout, dy: Layout, choices: Choices
 ) -> _Prepared:
     limits = limits_of(device)
     while True:
-        plan = plan_weights(problem, dtype, x.channels_last or dy.channels_last, limits, choices)
+        plan = plan_weights(problem, x.dtype, x.channels_last or dy.channels_last, limits, choices)
         geometry = geometry_of(plan, x, dy)
-        kernel = compiled(context, "weights.cl", defines_of(plan, dtype, geometry))["weight_partials"]
+        kernel = compiled(context, "weights.cl", defines_of(plan, geometry))["weight_partials"]
         if largest_group(kernel, device) >= plan.group_size:
             break
         limits = limits._replace(work_items=largest_group(kernel, device))
@@ -125,7 +127,7 @@ def enqueue_weights(
 ) -> list[Any]:
     """Returns the events of both kernels. No array may be empty."""
     plan, kernel, tables, geometry = prepare(
-        queue.context, queue.device, problem, dtype_name(x.dtype), Layout.of(x), Layout.of(dy), choices
+        queue.context, queue.device, problem, Layout.of(x), Layout.of(dy), choices
     )
     partials = new_buffer(queue, 4 * plan.partials * dw.size)
     x_view, dy_view, dw_view = ((element_offset(array), *_image_strides(array)) for array in (x, dy, dw))

@@ -7,7 +7,7 @@
 // Stride, dilation and padding never appear: windows.py turns them into tables of runs. Whatever lies
 // outside a run is staged as zero, and finish.cl undoes the NaN that such a zero can make of an infinity.
 //
-// Defined by the host: TYPE, GROUP_SIZE, LOADS_IN_FLIGHT, the TILE_ sizes and, optionally, GEOMETRY.
+// Defined by the host: GROUP_SIZE, LOADS_IN_FLIGHT, the TILE_ sizes and, optionally, GEOMETRY.
 
 #define SPAN 4
 #define LINE_QUADS ((SPAN + TILE_S - 1 + 3) / 4)
@@ -27,6 +27,7 @@ typedef struct { int first_tap, taps, first_window, end_window; } TapBlock;
 
 // How x or dy is staged. launch.py fills this and Geometry, in order.
 typedef struct {
+    int type;
     int channels;                   // in one group
     int block_channels;             // of those, in one work-group
     int rows, columns;              // of a plane in local memory
@@ -71,15 +72,15 @@ __attribute__((always_inline)) void stage(
         __local float *to = (__local float *)(planes + plane * o.plane + first_row * o.pitch) + column;
 
         _Pragma("unroll 1") for (int row = 0; row < height; row += LOADS_IN_FLIGHT) {
-            __global const uchar *top = data + from * (TYPE == F32 ? 4 : 2);
+            __global const uchar *top = data + from * (o.type == F32 ? 4 : 2);
             uint bits[LOADS_IN_FLIGHT];
             UNROLLED for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
                 const bool live = i < o.rows_per_job && (uint)(first_row + row + i - rows.skip) < live_rows;
-                bits[i] = live ? load_bits(top, (long)i * o.row_step, TYPE) : 0;
+                bits[i] = live ? load_bits(top, (long)i * o.row_step, o.type) : 0;
             }
             UNROLLED for (int i = 0; i < LOADS_IN_FLIGHT; i++)
                 if (i < o.rows_per_job && row + i < height)
-                    to[(row + i) * o.pitch * 4] = widen(bits[i], TYPE);
+                    to[(row + i) * o.pitch * 4] = widen(bits[i], o.type);
             from += (long)LOADS_IN_FLIGHT * o.row_step;
         }
     }
