@@ -93,9 +93,7 @@ class _Prepared(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def prepare(
-    context: Any, device: Any, problem: Conv, x: Layout, dy: Layout, choices: Choices
-) -> _Prepared:
+def prepare(context: Any, device: Any, problem: Conv, x: Layout, dy: Layout, choices: Choices) -> _Prepared:
     limits = limits_of(device)
     while True:
         plan = plan_weights(problem, x.dtype, x.channels_last or dy.channels_last, limits, choices)
