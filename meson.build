@@ -7,7 +7,7 @@ project(
 py = import('python').find_installation(pure: false)
 package = py.get_install_dir() / 'kernelgate'
 
-py.install_sources('__init__.py', 'py.typed', subdir: 'kernelgate')
+py.install_sources('__init__.py', '__main__.py', 'py.typed', subdir: 'kernelgate')
 foreach folder : ['problems', 'reference', 'optimized', 'oracle', 'reports', 'cli']
   install_subdir(
     folder,

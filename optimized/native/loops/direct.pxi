@@ -10,14 +10,18 @@ cdef struct Direct:
     i64 words
 
 
-cdef i64 list_taps(const Job* job, const Patch* source, const Span* taps, i64 tap_size, Entry* batch) noexcept nogil:
+cdef i64 list_taps(
+    const Job* job, const Patch* source, const Span* taps, i64 tap_size, Entry* batch
+) noexcept nogil:
     """One entry per tap: its offset in the source, and in weights that take `tap_size` bytes a tap."""
     cdef const Window* w = job.windows
     cdef i64 t, r, s, count = 0
     for t in range(taps[0].start, taps[0].stop):
         for r in range(taps[1].start, taps[1].stop):
             for s in range(taps[2].start, taps[2].stop):
-                batch[count].a = at(source, 0, 0, t * w[0].dilation, r * w[1].dilation, s * w[2].dilation) - source.origin
+                batch[count].a = at(
+                    source, 0, 0, t * w[0].dilation, r * w[1].dilation, s * w[2].dilation
+                ) - source.origin
                 batch[count].b = ((t * w[1].kernel + r) * w[2].kernel + s) * tap_size
                 count += 1
     return count
@@ -82,7 +86,9 @@ cdef void multiply_boxes(Direct* x, Region box, Span* taps, int axis, Scratch* s
         output += 1
         while output < whole.stop:
             following = taps_inside(window, output, x.held.span[axis])
-            if (length(inside) or length(following)) and (following.start != inside.start or following.stop != inside.stop):
+            if (length(inside) or length(following)) and (
+                following.start != inside.start or following.stop != inside.stop
+            ):
                 break
             output += 1
         box.span[axis].stop = output

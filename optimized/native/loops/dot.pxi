@@ -26,18 +26,33 @@ cdef inline void dot_tile(
         for k in range(DOT_ROWS):
             w = totals[n][k]
             if whole < count:
-                w = vfma(load_some(type, weights[k] + whole * size, size, count - whole), vload(x + n * x_step + 4 * whole), w)
+                w = vfma(
+                    load_some(type, weights[k] + whole * size, size, count - whole),
+                    vload(x + n * x_step + 4 * whole),
+                    w,
+                )
             total = 0
             for lane in range(LANES):
                 total += vlane(w, lane)
             memcpy(<void*>(y + n * y_step + 4 * k), &total, 4)
 
 
-cdef inline void dot_rows(int type, const address* weights, i64 count, const Patch* x, const Patch* y, Span batch, i64 k) noexcept nogil:
+cdef inline void dot_rows(
+    int type, const address* weights, i64 count, const Patch* x, const Patch* y, Span batch, i64 k
+) noexcept nogil:
     cdef i64 n
     for n from batch.start <= n < batch.stop by DOT_BATCH:
         if batch.stop - n >= DOT_BATCH:
-            dot_tile(type, DOT_BATCH, weights, count, at(x, 0, 0, 0, 0, n), x.stride[W], at(y, 0, k, 0, 0, n), y.stride[W])
+            dot_tile(
+                type,
+                DOT_BATCH,
+                weights,
+                count,
+                at(x, 0, 0, 0, 0, n),
+                x.stride[W],
+                at(y, 0, k, 0, 0, n),
+                y.stride[W],
+            )
         else:
             dot_tile(type, 1, weights, count, at(x, 0, 0, 0, 0, n), 0, at(y, 0, k, 0, 0, n), 0)
 
@@ -51,7 +66,9 @@ cdef void dot(const Job* job, const Task* task, Scratch* scratch) noexcept nogil
     cdef address rows[DOT_ROWS]
     cdef i64 k, i
     for k from region.span[C].start <= k < region.span[C].stop by DOT_ROWS:
-        filters = filter_region(&job.weights, 0, overlap(region.span[C], Span(k, k + DOT_ROWS)), inputs.span[C])
+        filters = filter_region(
+            &job.weights, 0, overlap(region.span[C], Span(k, k + DOT_ROWS)), inputs.span[C]
+        )
         w = fetch(scratch, SECOND_BIN, &job.weights, filters, float_vectors())
         for i in range(DOT_ROWS):
             rows[i] = at(&w, min(k + i, region.span[C].stop - 1), 0, 0, 0, 0)

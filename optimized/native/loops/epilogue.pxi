@@ -108,7 +108,9 @@ cdef Patch fetch_operand(Scratch* scratch, int bin, const View* view, Region reg
 
 
 cdef inline bint has_post_ops(const Epilogue* e) noexcept nogil:
-    return e.activation != IDENTITY or max(e.compensation.slot, e.bias.slot, e.multiply.slot, e.add.slot, e.mask.slot) != ABSENT
+    return e.activation != IDENTITY or max(
+        e.compensation.slot, e.bias.slot, e.multiply.slot, e.add.slot, e.mask.slot
+    ) != ABSENT
 
 
 cdef void apply_post_ops(const Job* job, const Patch* sums, Region region, Scratch* scratch) noexcept nogil:

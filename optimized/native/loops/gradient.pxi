@@ -55,7 +55,9 @@ cdef Region outputs_of_tap(const Job* job, Region region, const i64* tap) noexce
     for axis in range(3):
         window = &job.windows[axis]
         first = tap[axis] * window.dilation - window.before
-        region.span[D + axis] = steps_inside(Span(0, window.size), first, first, window.stride, region.span[D + axis])
+        region.span[D + axis] = steps_inside(
+            Span(0, window.size), first, first, window.stride, region.span[D + axis]
+        )
     return region
 
 
@@ -98,7 +100,9 @@ cdef void weight_gradient(const Job* job, const Task* task, Scratch* scratch) no
                     )
                     list_evenly(
                         sums + p.row_count,
-                        panel_row(panels, first, (t * w[1].kernel + r) * w[2].kernel + s, task.span[INPUT].start),
+                        panel_row(
+                            panels, first, (t * w[1].kernel + r) * w[2].kernel + s, task.span[INPUT].start
+                        ),
                         p.b_step,
                         channels,
                     )

@@ -73,7 +73,9 @@ cdef inline void lane_tile(int word, int height, int width, const LaneProduct* g
                 for i in range(height):
                     column = pixels + i * p.row_step
                     for j in range(width):
-                        totals[i][j] = multiply_add(word, vload(column[0] + channel), weights[0], totals[i][j])
+                        totals[i][j] = multiply_add(
+                            word, vload(column[0] + channel), weights[0], totals[i][j]
+                        )
                         column += p.column_step
                 pixels += p.tap_step
                 weight += p.weight_step

@@ -15,7 +15,9 @@ cdef struct LaneSource:
     i64 vector_step
 
 
-cdef void expand(const Job* job, const Patch* target, const Patch* source, Region region, Span outputs, Scratch* scratch) noexcept nogil:
+cdef void expand(
+    const Job* job, const Patch* target, const Patch* source, Region region, Span outputs, Scratch* scratch
+) noexcept nogil:
     """For each vector of outputs and each i < group_in, a vector with input i of every lane's group."""
     cdef i64 pixel, pixels = pixel_count(&region), first, i, part, parts, base, pitch = target.stride[W]
     cdef address* table = <address*>reserve(scratch, ROWS_BIN, pixels * sizeof(address))
@@ -37,7 +39,11 @@ cdef void expand(const Job* job, const Patch* target, const Patch* source, Regio
                 index = vtruncate(wanted)
                 v = vpermute(vload(start), index)
                 for part in range(1, parts):
-                    v = vselect(vgreater(vsplat(part * LANES), wanted), v, vpermute(vload(start + part * VECTOR), index))
+                    v = vselect(
+                        vgreater(vsplat(part * LANES), wanted),
+                        v,
+                        vpermute(vload(start + part * VECTOR), index),
+                    )
                 vstore(out + pixel * pitch + i * VECTOR, v)
                 wanted = wanted + vsplat(1)
         out += job.group_in * VECTOR
@@ -47,8 +53,12 @@ cdef LaneSource lane_source(const Job* job, Region outputs, Scratch* scratch) no
     """The inputs of one image's region of outputs."""
     cdef Region padded = inputs_of(job, outputs, True), real = inputs_of(job, outputs, False)
     cdef Span channels = outputs.span[C]
-    real.span[C] = Span(channels.start // job.group_out * job.group_in, ceil_div(channels.stop, job.group_out) * job.group_in)
-    cdef Patch given = fetch(scratch, SOURCE_BIN, &job.source, real, source_words(job, VECTOR)), source = given
+    real.span[C] = Span(
+        channels.start // job.group_out * job.group_in, ceil_div(channels.stop, job.group_out) * job.group_in
+    )
+    cdef Patch given = fetch(
+        scratch, SOURCE_BIN, &job.source, real, source_words(job, VECTOR)
+    ), source = given
     cdef i64 d, h, w, size = ceil_div(length(channels), LANES) * job.group_in * VECTOR
     if job.group_in > 1 or job.group_out > 1:
         source = dense_patch(&real, F32, 0, skewed(size))
@@ -77,13 +87,19 @@ cdef LaneSource lane_source(const Job* job, Region outputs, Scratch* scratch) no
     return result
 
 
-cdef inline Span taps_of_tile(const LaneSource* x, const Walk* sums, const Walk* taps, int axis, i64 first, i64 count) noexcept nogil:
+cdef inline Span taps_of_tile(
+    const LaneSource* x, const Walk* sums, const Walk* taps, int axis, i64 first, i64 count
+) noexcept nogil:
     """The taps that some output of the tile finds outside the padding."""
     cdef i64 step = sums.step[axis]
-    return steps_inside(x.real[axis], first * step, (first + count - 1) * step, taps.step[axis], taps.span[axis])
+    return steps_inside(
+        x.real[axis], first * step, (first + count - 1) * step, taps.step[axis], taps.span[axis]
+    )
 
 
-cdef void correlate(LaneProduct* p, const LaneSource* x, const Walk* sums, const Walk* taps, Span inputs, Scratch* scratch) noexcept nogil:
+cdef void correlate(
+    LaneProduct* p, const LaneSource* x, const Walk* sums, const Walk* taps, Span inputs, Scratch* scratch
+) noexcept nogil:
     """`inputs` are the channels within a group to sum over; the weights hold a vector for each."""
     cdef i64 most = length(taps.span[0]) * length(taps.span[1]) * length(inputs)
     cdef FilterRow* rows = <FilterRow*>reserve(scratch, BATCH_BIN, most * sizeof(FilterRow))
@@ -170,9 +186,13 @@ cdef void lanes_gradient(const Job* job, const Task* task, Scratch* scratch) noe
     p.word, p.vectors = FLOAT_WORD, ceil_div(length(region.span[C]), LANES)
     for n in range(task.span[N].start, task.span[N].stop):
         region.span[N] = Span(n, n + 1)
-        x, dy = lane_source(job, region, scratch), fetch(scratch, SECOND_BIN, &job.target, region, float_vectors())
+        x, dy = lane_source(job, region, scratch), fetch(
+            scratch, SECOND_BIN, &job.target, region, float_vectors()
+        )
         outputs = walk_outputs(job, &dy, &region)
         p.accumulate = not task.first or n > task.span[N].start
         for i in range(job.group_in):
-            weights = walk_filter(job, panel_at(job, scratch, task.copy, 0, region.span[C].start) + i * VECTOR)
+            weights = walk_filter(
+                job, panel_at(job, scratch, task.copy, 0, region.span[C].start) + i * VECTOR
+            )
             correlate(&p, &x, &weights, &outputs, Span(i, i + 1), scratch)

@@ -35,11 +35,13 @@ cdef enum:
     ACCUMULATORS = REGISTERS * 3 // 4
 
 
-cdef inline void tile(int word, int mr, int nv, const Product* p, i64 row, address b, i64 sums_offset) noexcept nogil:
+cdef inline void tile(
+    int word, int mr, int nv, const Product* p, i64 row, address b, i64 sums_offset
+) noexcept nogil:
     cdef vf totals[MR][NV]
     cdef vf columns[NV]
     cdef address rows[MR]
-    cdef vf a
+    cdef vf a[MR]
     cdef int m, v
     cdef i64 entry, k, stop, a_step = p.a_step, b_step = p.b_step
     cdef address panel
@@ -51,12 +53,17 @@ cdef inline void tile(int word, int mr, int nv, const Product* p, i64 row, addre
         k, panel = p.batch[entry].a, b + p.batch[entry].b
         stop = panel + p.length * b_step
         while panel != stop:
-            for v in range(nv):
+            # The shorter side of the tile stays in registers while the longer one passes.
+            for v in range(nv if nv <= mr else 0):
                 columns[v] = vpin(vload(panel + v * VECTOR))
             for m in range(mr):
-                a = vbroadcast(rows[m] + k)
-                for v in range(nv):
-                    totals[m][v] = multiply_add(word, a, columns[v], totals[m][v])
+                a[m] = vbroadcast(rows[m] + k)
+                for v in range(nv if nv <= mr else 0):
+                    totals[m][v] = multiply_add(word, a[m], columns[v], totals[m][v])
+            for v in range(nv if nv > mr else 0):
+                columns[v] = vpin(vload(panel + v * VECTOR))
+                for m in range(mr):
+                    totals[m][v] = multiply_add(word, a[m], columns[v], totals[m][v])
             k += a_step
             panel += b_step
     cdef bint accumulate = p.accumulate
@@ -66,7 +73,9 @@ cdef inline void tile(int word, int mr, int nv, const Product* p, i64 row, addre
             store_sum(word, panel + v * VECTOR, totals[m][v], accumulate)
 
 
-cdef inline void tile_of_height(int word, int mr, i64 nv, const Product* p, i64 row, address b, i64 offset) noexcept nogil:
+cdef inline void tile_of_height(
+    int word, int mr, i64 nv, const Product* p, i64 row, address b, i64 offset
+) noexcept nogil:
     if nv == 1:
         tile(word, mr, 1, p, row, b, offset)
     elif nv == 2:
@@ -88,7 +97,10 @@ cdef inline void tile_row(int word, int mr, const Product* p, const Columns* c, 
 
 
 cdef inline void tiles(int word, const Product* p, const Columns* c) noexcept nogil:
-    cdef i64 row = 0, left, mr, tallest = min(MR, ACCUMULATORS // c.width)
+    # An integer step needs registers for its products.
+    cdef i64 row = 0, left, mr, tallest = min(
+        MR, (ACCUMULATORS if word == FLOAT_WORD else REGISTERS - 6) // c.width
+    )
     while row < p.row_count:
         left = p.row_count - row
         # The last two tiles share their rows evenly: a short tile cannot hide the latency of its sums.

@@ -37,7 +37,9 @@ cdef inline i64 full_block(i64 start, i64 count) noexcept nogil:
     return max(min(start, count - LANES), 0)
 
 
-cdef inline void copy_runs(int source_type, int target_type, const Move* m, address target, address source) noexcept nogil:
+cdef inline void copy_runs(
+    int source_type, int target_type, const Move* m, address target, address source
+) noexcept nogil:
     cdef Leg run = m.across.legs[0], rows = m.down.legs[0]
     cdef i64 source_size = item_size(source_type), target_size = item_size(target_type)
     cdef bint load_whole = run.source == source_size and run.count >= LANES
@@ -47,8 +49,16 @@ cdef inline void copy_runs(int source_type, int target_type, const Move* m, addr
     for _row in range(rows.count):
         if load_whole and store_whole:
             for i from 0 <= i < last by LANES:
-                store(target_type, target + i * target_size, load_shifted(source_type, source + i * source_size, shift))
-            store(target_type, target + last * target_size, load_shifted(source_type, source + last * source_size, shift))
+                store(
+                    target_type,
+                    target + i * target_size,
+                    load_shifted(source_type, source + i * source_size, shift),
+                )
+            store(
+                target_type,
+                target + last * target_size,
+                load_shifted(source_type, source + last * source_size, shift),
+            )
         elif source_type == target_type and m.shift == 0:
             copy_items(source_size, target, run.target, source, run.source, run.count)
         else:
@@ -72,7 +82,9 @@ cdef i64 list_rows(const Chain* chain, i64 first, bint in_source, i64* table) no
         rest, offset = first + done, 0
         run = min(chain.legs[0].count - rest % chain.legs[0].count, count - done)
         for leg in range(chain.size):
-            offset += rest % chain.legs[leg].count * (chain.legs[leg].source if in_source else chain.legs[leg].target)
+            offset += rest % chain.legs[leg].count * (
+                chain.legs[leg].source if in_source else chain.legs[leg].target
+            )
             rest //= chain.legs[leg].count
         for i in range(run):
             table[done + i] = offset + i * step
@@ -100,7 +112,9 @@ cdef inline void transpose_table(
                 store(target_type, target + target_rows[d + i] + a * target_size, tile[i])
 
 
-cdef inline void copy_plane_as(int source_type, int target_type, const Move* m, address target, address source) noexcept nogil:
+cdef inline void copy_plane_as(
+    int source_type, int target_type, const Move* m, address target, address source
+) noexcept nogil:
     if not m.transposing:
         copy_runs(source_type, target_type, m, target, source)
         return
@@ -145,13 +159,17 @@ cdef void copy_plane(const Move* m, address target, address source) noexcept nog
         copy_runs(have, want, m, target, source)
 
 
-cdef void copy_planes(const Move* m, const Chain* rest, int level, address target, address source) noexcept nogil:
+cdef void copy_planes(
+    const Move* m, const Chain* rest, int level, address target, address source
+) noexcept nogil:
     if level < 0:
         copy_plane(m, target, source)
         return
     cdef i64 i
     for i in range(rest.legs[level].count):
-        copy_planes(m, rest, level - 1, target + i * rest.legs[level].target, source + i * rest.legs[level].source)
+        copy_planes(
+            m, rest, level - 1, target + i * rest.legs[level].target, source + i * rest.legs[level].source
+        )
 
 
 cdef void take_leg(Chain* chain, Chain* rest, int index) noexcept nogil:
@@ -222,7 +240,9 @@ cdef Chain merged_legs(const Patch* target, const Patch* source, const Region* r
     return chain
 
 
-cdef void move(const Patch* target, const Patch* source, const Region* region, float shift, bint source_first) noexcept nogil:
+cdef void move(
+    const Patch* target, const Patch* source, const Region* region, float shift, bint source_first
+) noexcept nogil:
     if pixel_count(region) == 0 or length(region.span[C]) == 0:
         return
     cdef Move m

@@ -8,7 +8,9 @@ cdef inline i64 copy_size(const Panels* p) noexcept nogil:
     return p.groups * p.count * panel_size(p)
 
 
-cdef inline address panel_at(const Job* job, Scratch* scratch, i64 copy, i64 group, i64 column) noexcept nogil:
+cdef inline address panel_at(
+    const Job* job, Scratch* scratch, i64 copy, i64 group, i64 column
+) noexcept nogil:
     cdef const Panels* p = &job.panels
     cdef address first = scratch.buffers[p.slot] + p.offset + copy * copy_size(p)
     return first + (group * p.count + column // p.width) * panel_size(p)
@@ -42,8 +44,12 @@ cdef Patch panel_patch(const Region* filters, address first, i64 width, i64 word
 
 cdef void pack_integers(const Job* job, Region filters, address first, Scratch* scratch) noexcept nogil:
     """Joins adjacent channels into words, then lays the words out as floats are."""
-    cdef Span words = Span(filters.span[C].start // job.per_word, ceil_div(filters.span[C].stop, job.per_word))
-    cdef Patch joined = dense_patch(&filters, S8 if job.word == QUAD_WORD else S16, 4 // job.per_word, 4 * length(words))
+    cdef Span words = Span(
+        filters.span[C].start // job.per_word, ceil_div(filters.span[C].stop, job.per_word)
+    )
+    cdef Patch joined = dense_patch(
+        &filters, S8 if job.word == QUAD_WORD else S16, 4 // job.per_word, 4 * length(words)
+    )
     anchor(&joined, &filters, zeros(scratch, pixel_count(&filters) * joined.stride[W]))
     load_region(scratch, &job.weights, &joined, filters, 0)
     joined.type, joined.stride[C], filters.span[C] = F32, 4, words
@@ -86,7 +92,9 @@ cdef void unpack_panel(const Job* job, Region filters, address panel, Scratch* s
 ctypedef void (*PanelAction)(const Job*, Region, address, Scratch*) noexcept nogil
 
 
-cdef void for_each_panel(PanelAction action, const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+cdef void for_each_panel(
+    PanelAction action, const Job* job, const Task* task, Scratch* scratch
+) noexcept nogil:
     cdef i64 group, column
     cdef Span columns
     for group in range(task.span[GROUP].start, task.span[GROUP].stop):

@@ -86,14 +86,20 @@ cdef inline Reach reach_at(const SweepAxis* axis, i64 position) noexcept nogil:
     return axis.reach[position] if axis.reach != NULL else Reach(position, 1, 0)
 
 
-cdef i64 list_terms(const Layer* source, const SweepAxis* axes, const Reach* reach, Term* terms) noexcept nogil:
+cdef i64 list_terms(
+    const Layer* source, const SweepAxis* axes, const Reach* reach, Term* terms
+) noexcept nogil:
     cdef i64 t, r, s, count = 0
     for t in range(reach[0].count):
         for r in range(reach[1].count):
             for s in range(reach[2].count):
                 terms[count] = Term(
-                    at(&source.values, 0, 0, t * axes[0].step, r * axes[1].step, s * axes[2].step) - source.values.origin,
-                    at(&source.indices, 0, 0, t * axes[0].step, r * axes[1].step, s * axes[2].step) - source.indices.origin,
+                    at(
+                        &source.values, 0, 0, t * axes[0].step, r * axes[1].step, s * axes[2].step
+                    ) - source.values.origin,
+                    at(
+                        &source.indices, 0, 0, t * axes[0].step, r * axes[1].step, s * axes[2].step
+                    ) - source.indices.origin,
                     (reach[0].tap + t * axes[0].tap_step) * axes[0].tap_weight
                     + (reach[1].tap + r * axes[1].tap_step) * axes[1].tap_weight
                     + (reach[2].tap + s * axes[2].tap_step) * axes[2].tap_weight,
@@ -104,7 +110,9 @@ cdef i64 list_terms(const Layer* source, const SweepAxis* axes, const Reach* rea
 
 cdef inline i64 counted_taps(const Window* window, i64 output) noexcept nogil:
     cdef i64 first = output * window.stride - window.before
-    return length(overlap(Span(first, first + window.kernel), Span(window.counted_start, window.counted_stop)))
+    return length(
+        overlap(Span(first, first + window.kernel), Span(window.counted_start, window.counted_stop))
+    )
 
 
 cdef inline void sweep_as(

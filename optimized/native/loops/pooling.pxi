@@ -18,10 +18,14 @@ cdef void reach_forward(const Window* w, Span outputs, Reach* table, SweepAxis* 
     axis.step, axis.tap_step = w.dilation, 1
     for output in range(outputs.start, outputs.stop):
         taps = taps_inside(w, output, Span(0, w.size))
-        table[output] = Reach(output * w.stride - w.before + taps.start * w.dilation, length(taps), taps.start)
+        table[output] = Reach(
+            output * w.stride - w.before + taps.start * w.dilation, length(taps), taps.start
+        )
 
 
-cdef void reach_backward(const Window* w, Span inputs, Span outputs, Reach* table, SweepAxis* axis) noexcept nogil:
+cdef void reach_backward(
+    const Window* w, Span inputs, Span outputs, Reach* table, SweepAxis* axis
+) noexcept nogil:
     """The outputs that cover an input are evenly spaced, and so are their taps."""
     cdef i64 common = w.stride, other = w.dilation, output, tap, position
     while other:
@@ -38,7 +42,9 @@ cdef void reach_backward(const Window* w, Span inputs, Span outputs, Reach* tabl
             table[position].count += 1
 
 
-cdef void plan_axes(const Job* job, const Region* region, const Region* held, SweepAxis* axes, Scratch* scratch) noexcept nogil:
+cdef void plan_axes(
+    const Job* job, const Region* region, const Region* held, SweepAxis* axes, Scratch* scratch
+) noexcept nogil:
     cdef i64 weight = 1, size = length(region.span[D]) + length(region.span[H]) + length(region.span[W])
     cdef Reach* table = <Reach*>reserve(scratch, ROWS_BIN, size * sizeof(Reach))
     cdef Span span

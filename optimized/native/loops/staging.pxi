@@ -28,7 +28,9 @@ cdef Patch patch_in_place(Scratch* scratch, const View* view, const Region* regi
     """For a region within one block of channels."""
     cdef Patch patch = patch_of(scratch, view)
     if view.block[C]:
-        patch.origin += region.span[C].start // view.block[C] * (view.outer[C] - view.block[C] * view.stride[C])
+        patch.origin += region.span[C].start // view.block[C] * (
+            view.outer[C] - view.block[C] * view.stride[C]
+        )
     return patch
 
 
@@ -50,7 +52,9 @@ cdef void move_blocks(
         move_blocks(view, outside, inside, region, shift, loading, axis + 1)
 
 
-cdef void load_region(Scratch* scratch, const View* view, const Patch* patch, Region region, float shift) noexcept nogil:
+cdef void load_region(
+    Scratch* scratch, const View* view, const Patch* patch, Region region, float shift
+) noexcept nogil:
     move_blocks(view, patch_of(scratch, view), patch, region, shift, True, 0)
 
 

@@ -9,7 +9,9 @@ cdef struct Spectrum:  # [point][tile][channel]
     i64 tiles
 
 
-cdef Spectrum new_spectrum(const Job* job, const Region* outputs, i64 channels, int bin, Scratch* scratch) noexcept nogil:
+cdef Spectrum new_spectrum(
+    const Job* job, const Region* outputs, i64 channels, int bin, Scratch* scratch
+) noexcept nogil:
     cdef Spectrum s
     s.tiles = length(outputs.span[N]) * ceil_div(length(outputs.span[H]), job.tile) * ceil_div(length(outputs.span[W]), job.tile)
     s.tile_step = skewed(round_up(4 * channels, VECTOR))
@@ -74,9 +76,19 @@ cdef void winograd(const Job* job, const Task* task, Scratch* scratch) noexcept 
     cdef Span columns
     cdef i64 group, block, point, step = job.panel_block * job.panels.width
     cdef address* table
-    cdef Product p = Product(FLOAT_WORD, NULL, NULL, 0, &entry, 1, job.group_in, 4, 4 * job.panels.width, False)
+    cdef Product p = Product(
+        FLOAT_WORD, NULL, NULL, 0, &entry, 1, job.group_in, 4, 4 * job.panels.width, False
+    )
     for group in range(task.span[GROUP].start, task.span[GROUP].stop):
-        x = spectrum_of(INPUT_MATRIX, job, &job.source, &region, shifted(Span(0, job.group_in), group * job.group_in), WORK_BIN, scratch)
+        x = spectrum_of(
+            INPUT_MATRIX,
+            job,
+            &job.source,
+            &region,
+            shifted(Span(0, job.group_in), group * job.group_in),
+            WORK_BIN,
+            scratch,
+        )
         table = <address*>reserve(scratch, ROWS_BIN, 2 * x.tiles * sizeof(address))
         p.rows, p.row_count = list_evenly(table, x.data, x.tile_step, x.tiles), x.tiles
         for block in range(ceil_div(length(task.span[C]), step)):
@@ -85,7 +97,9 @@ cdef void winograd(const Job* job, const Task* task, Scratch* scratch) noexcept 
             p.sums = list_evenly(table + x.tiles, y.data, y.tile_step, x.tiles)
             c = packed_columns(job, scratch, group, columns)
             for point in range(job.panels.taps):
-                entry, c.sums_offset = Entry(point * x.point_step, panel_row(&job.panels, 0, point, 0)), point * y.point_step
+                entry, c.sums_offset = Entry(
+                    point * x.point_step, panel_row(&job.panels, 0, point, 0)
+                ), point * y.point_step
                 multiply(&p, &c)
             region.span[C] = shifted(columns, group * job.group_out)
             sums = open_target(scratch, &job.target, &region)
@@ -105,19 +119,59 @@ cdef void winograd_gradient(const Job* job, const Task* task, Scratch* scratch) 
     cdef address* table = <address*>reserve(scratch, ROWS_BIN, 2 * rows * sizeof(address))
     cdef address first
     for group in range(task.span[GROUP].start, task.span[GROUP].stop):
-        x = spectrum_of(INPUT_MATRIX, job, &job.source, &region, shifted(task.span[INPUT], group * job.group_in), WORK_BIN, scratch)
-        dy = spectrum_of(OUTPUT_ADJOINT, job, &job.target, &region, shifted(task.span[C], group * job.group_out), SPARE_BIN, scratch)
-        first = panel_row(panels, panel_at(job, scratch, task.copy, group, task.span[C].start), 0, task.span[INPUT].start)
+        x = spectrum_of(
+            INPUT_MATRIX,
+            job,
+            &job.source,
+            &region,
+            shifted(task.span[INPUT], group * job.group_in),
+            WORK_BIN,
+            scratch,
+        )
+        dy = spectrum_of(
+            OUTPUT_ADJOINT,
+            job,
+            &job.target,
+            &region,
+            shifted(task.span[C], group * job.group_out),
+            SPARE_BIN,
+            scratch,
+        )
+        first = panel_row(
+            panels, panel_at(job, scratch, task.copy, group, task.span[C].start), 0, task.span[INPUT].start
+        )
         list_evenly(table, x.data, 4, rows)
         list_evenly(table + rows, first, 4 * panels.width, rows)
-        p = Product(FLOAT_WORD, table, table + rows, rows, &entry, 1, x.tiles, x.tile_step, dy.tile_step, not task.first)
-        c = Columns(dy.data, ceil_div(length(task.span[C]), LANES), panels.width // LANES, 4 * panels.width, 0, panel_size(panels))
+        p = Product(
+            FLOAT_WORD,
+            table,
+            table + rows,
+            rows,
+            &entry,
+            1,
+            x.tiles,
+            x.tile_step,
+            dy.tile_step,
+            not task.first,
+        )
+        c = Columns(
+            dy.data,
+            ceil_div(length(task.span[C]), LANES),
+            panels.width // LANES,
+            4 * panels.width,
+            0,
+            panel_size(panels),
+        )
         for point in range(panels.taps):
-            entry, c.sums_offset = Entry(point * x.point_step, point * dy.point_step), panel_row(panels, 0, point, 0)
+            entry, c.sums_offset = Entry(
+                point * x.point_step, point * dy.point_step
+            ), panel_row(panels, 0, point, 0)
             multiply(&p, &c)
 
 
-cdef void transform_filters(int matrix, const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
+cdef void transform_filters(
+    int matrix, const Job* job, Region filters, address panel, Scratch* scratch
+) noexcept nogil:
     cdef const Panels* p = &job.panels
     cdef i64 words = length(filters.span[C]), size = words * p.width * 4
     cdef address taps[9]

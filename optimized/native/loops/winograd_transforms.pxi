@@ -71,7 +71,9 @@ cdef inline vf row_times(int matrix, int m, int row, int columns, const vf* valu
     return total
 
 
-cdef inline vi sandwich(int matrix, int m, const address* targets, const address* sources, i64 size) noexcept nogil:
+cdef inline vi sandwich(
+    int matrix, int m, const address* targets, const address* sources, i64 size
+) noexcept nogil:
     """M X M' on `size` bytes of lanes at each listed address. Marks the lanes that end up non-finite."""
     cdef int rows = m if matrix == OUTPUT_MATRIX else 3 if matrix == FILTER_ADJOINT else m + 2
     cdef int columns = m if matrix == OUTPUT_ADJOINT else 3 if matrix == FILTER_MATRIX else m + 2
@@ -98,7 +100,9 @@ cdef inline vi sandwich(int matrix, int m, const address* targets, const address
     return spoiled
 
 
-cdef inline vi transform_tile(int matrix, int m, const address* targets, const address* sources, i64 size) noexcept nogil:
+cdef inline vi transform_tile(
+    int matrix, int m, const address* targets, const address* sources, i64 size
+) noexcept nogil:
     return sandwich(matrix, 2, targets, sources, size) if m == 2 else sandwich(matrix, 4, targets, sources, size)
 
 

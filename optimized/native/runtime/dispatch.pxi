@@ -1,7 +1,9 @@
 # The path of a repeated call: find the routine made for these shapes, strides and options, and run it.
 
 cdef extern from "numpy/arrayobject.h":
-    object PyArray_NewFromDescr(PyTypeObject*, cnp.dtype, int, cnp.npy_intp*, cnp.npy_intp*, void*, int, void*)
+    object PyArray_NewFromDescr(
+        PyTypeObject*, cnp.dtype, int, cnp.npy_intp*, cnp.npy_intp*, void*, int, void*
+    )
 
 cdef enum:
     MOST_AXES = 8

@@ -53,7 +53,9 @@ cdef void run_share(const Step* step, int share, Scratch* scratch) noexcept nogi
         step.kernel(&step.job, &step.tasks[task], scratch)
 
 
-cdef void run_steps(const Step* steps, int count, int shares, int thread, int team, Scratch* scratch) noexcept nogil:
+cdef void run_steps(
+    const Step* steps, int count, int shares, int thread, int team, Scratch* scratch
+) noexcept nogil:
     """A team smaller than planned runs the same shares, so the bits do not depend on what OpenMP grants."""
     cdef int step, share
     for step in range(count):
@@ -103,7 +105,14 @@ cdef class Program:
                 with parallel(num_threads=self.threads):
                     if threadid() == 0:
                         granted[0] = omp_get_num_threads()
-                    run_steps(self.steps, self.count, self.threads, threadid(), omp_get_num_threads(), scratch + threadid())
+                    run_steps(
+                        self.steps,
+                        self.count,
+                        self.threads,
+                        threadid(),
+                        omp_get_num_threads(),
+                        scratch + threadid(),
+                    )
         for thread in range(self.threads):
             if scratch[thread].out_of_memory:
                 raise MemoryError("there is no memory for a kernel's scratch")
