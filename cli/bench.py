@@ -72,6 +72,7 @@ def bench(
 
     Exit status: 0 all rows were right, 1 some were not, 2 nothing could be timed.
     """
+    from ..oracle.isolation.pool import available_cores
     from ..reports.results import bench_json
     from ..reports.tables import Output
 
@@ -81,7 +82,7 @@ def bench(
     source, left_out = _source(quick, shapes, fresh, selection)
     for reason, count in left_out.items():
         output.line(f"Left out of --shapes ({count}): {reason}", "yellow")
-    rows = selection.apply(source, _all_threads())
+    rows = selection.apply(source, available_cores())
     if not rows:
         raise click.UsageError("no row is left to time; `kernelgate bench --list` shows the rows")
     if only_list:
@@ -120,10 +121,6 @@ def _source(
         rows = user_rows(listed.workloads, selection)
         return (row for row in rows if not quick or row.interface == "plan"), listed.skipped
     return fresh_rows(fresh) if fresh is not None else quick_rows() if quick else standard_rows(), {}
-
-
-def _all_threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def check_writable(path: Path) -> None:

@@ -35,7 +35,9 @@ class _LazyGroup(click.Group):
             raise _Refusal(str(error)) from None
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="kernelgate")
 def main() -> None:
     """Proves deep-learning kernels right and keeps them fast."""

@@ -16,7 +16,9 @@ from ..reports.verify.files import as_json, as_junit
 from ..reports.verify.terminal import Terminal
 
 FILE = click.Path(dir_okay=False, path_type=Path)
-known_option = click.option("--known", type=FILE, help=f"Known findings and accepted contracts [{KNOWN_FILE}].")
+known_option = click.option(
+    "--known", type=FILE, help=f"Known findings and accepted contracts [{KNOWN_FILE}]."
+)
 
 
 @click.command()
@@ -59,7 +61,9 @@ def verify(
         add_known(options["known"], backend, [])
     with ExitStack() as resources:
         # A CI runner's cancellation leaves a partial report too.
-        resources.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        resources.callback(
+            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+        )
         if scheduler:
             options["executor"], slots = resources.enter_context(dask_executor(scheduler))
             options["jobs"] = options["jobs"] or slots

@@ -20,9 +20,9 @@ from .store import Store
 
 
 class Check:
-    def __init__(self, case: Case, capability: Capability, store: Store, timed: bool) -> None:
+    def __init__(self, case: Case, capability: Capability, store: Store) -> None:
         call = build_call(case)
-        self.timed, self._case, self._capability, self._judge = timed, case, capability, Judge(call)
+        self._case, self._capability, self._judge = case, capability, Judge(call)
         arrays, options = arguments(case, call)
         self._arrays = tuple(map(store.add, arrays))
         self._options = {name: store.add(value) for name, value in options.items()}
@@ -37,7 +37,9 @@ class Check:
         job = Job(row.op, self._case.problem, self._arrays, self._options, row.threads, row.interface)
         if contender.role == "peer":
             return replace(job, route=contender.route, layout=contender.variant or None)
-        threads = {"threads": row.threads} if "threads" in self._capability.named else {}
+        # Peers may run a tiny call on fewer threads than they are given, so the backend may choose too.
+        chooses = row.is_tiny and row.threads > 1 and "threads" not in self._capability.required
+        threads = {"threads": row.threads} if "threads" in self._capability.named and not chooses else {}
         alignment = max((CACHE_LINE, *self._capability.allowed("align")))
         return replace(job, options=self._keywords | threads, alignment=alignment)
 
@@ -72,7 +74,7 @@ def checks_for(row: Row, capability: Capability | None, store: Store) -> list[Ch
         case = replace(case, data="7bit")
     if reason := refusal(case, capability):
         raise NotImplementedError(reason)
-    timed = Check(case, capability, store, timed=True)
+    timed = Check(case, capability, store)
     if row.op == "conv_int8":  # all integer data is exact
         return [timed]
-    return [Check(exact_twin(case), capability, store, timed=False), timed]
+    return [Check(exact_twin(case), capability, store), timed]

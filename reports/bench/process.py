@@ -14,6 +14,7 @@ from .peers.location import onednn_environment
 from .store import Store
 
 _LOG_TAIL = 400
+_LOAD_SECONDS = 300  # imports do not count toward a call's timeout
 
 
 class RequestFailed(Exception):
@@ -58,6 +59,8 @@ class Process:
                 process_group=0,
                 env=environment,
             )
+        self._connection.send(("load", ()))
+        self._loading = True
 
     def ask(self, method: str, *arguments: Any) -> Any:
         self.send(method, *arguments)
@@ -73,16 +76,22 @@ class Process:
     def receive(self) -> Any:
         """Raises NotImplementedError where the runtime declines, and RequestFailed for any other trouble."""
         try:
-            if not self._connection.poll(self._timeout):
-                self.close()
-                raise RequestFailed(f"no answer in {self._timeout:g} s")
-            status, answer = pickle.loads(self._connection.recv_bytes())
+            if self._loading:
+                self._answer(max(self._timeout, _LOAD_SECONDS))  # a failure repeats in the next answer
+                self._loading = False
+            status, answer = self._answer(self._timeout)
             self._signal(signal.SIGSTOP)
         except (EOFError, OSError):
             raise RequestFailed(self._cause_of_death()) from None
         if status == "done":
             return answer
         raise (NotImplementedError if status == "declined" else RequestFailed)(answer)
+
+    def _answer(self, timeout: float) -> Any:
+        if not self._connection.poll(timeout):
+            self.close()
+            raise RequestFailed(f"no answer in {timeout:g} s")
+        return pickle.loads(self._connection.recv_bytes())
 
     def _signal(self, number: int) -> None:
         assert self._child is not None

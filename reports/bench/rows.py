@@ -6,6 +6,7 @@ from math import prod
 from ...problems import DTYPES, Conv, Linear, Pool, Workload, format_descriptor
 
 INTERFACES = ("plan", "function")
+_TINY_BYTES = 2**17
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class Row:
     def name(self) -> str:
         """Results are matched by this, so it holds all that decides the time and nothing else."""
         return f"{self.case} threads={self.threads}"
+
+    @property
+    def is_tiny(self) -> bool:
+        """So small that getting into the kernel takes much of the call."""
+        return self.bytes_moved < _TINY_BYTES
 
     @property
     def flops(self) -> int:

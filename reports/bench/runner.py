@@ -76,20 +76,23 @@ class Bench:
         start = time.monotonic()
         try:
             rows = self._open(rows)
+            self._measure_limits(rows)
             groups: dict[object, list[Row]] = defaultdict(list)
             for row in rows:
                 groups[row.workload, row.small_weights].append(row)
             for done, group in enumerate(groups.values()):
                 self.progress("Checking and racing", done, len(groups))
                 self._run_group(group)
-            for name in PEERS:
-                self._processes[name].close()
-            self._measure_limits()
+            for process in self._processes.values():
+                process.close()
+            self._measure_limits(rows)
             for done in range(self.settings.passes if self._entries else 0):
                 self.progress("Repeating in new processes", done, self.settings.passes)
                 self._run_pass()
         except KeyboardInterrupt:
             self.facts.interrupted = True
+        except RequestFailed as error:
+            raise GateError(f"cannot measure this machine's limits: {error}") from None
         self.facts.seconds = time.monotonic() - start
 
     def _open(self, rows: list[Row]) -> list[Row]:
@@ -159,9 +162,10 @@ class Bench:
         return _Entry(row, checks[-1].job(row, subject.contender), timed)
 
     def _check(self, timing: Timing, row: Row, check: Check) -> None:
-        ours = timing.contender.role == "subject"
-        job = check.job(row, timing.contender)
-        result, timing.detail, timing.scratch_bytes = self._ask(timing, "check", job, ours and check.timed)
+        job, ours = check.job(row, timing.contender), timing.contender.role == "subject"
+        result, timing.detail, scratch = self._ask(timing, "check", job, ours)
+        if scratch is not None:  # a backend that caches its plans allocates in the first check only
+            timing.scratch_bytes = max(scratch, timing.scratch_bytes or 0)
         timing.failure = check.failure(result, timing.contender)
 
     def _drop(self, row: Row, backend: str, error: Exception, peers: list[Timing]) -> None:
@@ -213,14 +217,16 @@ class Bench:
         name, slot = (contender.backend, contender.name) if contender.role == "peer" else (contender.role, "")
         return self._processes[name].ask(method, slot, *arguments)
 
-    def _measure_limits(self) -> None:
-        process = self._processes["yardstick"]
-        for threads in sorted({entry.row.threads for entry in self._entries}):
-            process.close()  # its BLAS threads may still spin
-            try:
-                self.facts.limits.append(Limit(threads, *process.ask("limits", threads)))
-            except RequestFailed as error:
-                self.facts.peer_errors.append(f"the hardware limits: {error}")
+    def _measure_limits(self, rows: list[Row]) -> None:
+        """Keeps the best so far, since a limit measured in a busy moment would flatter every row."""
+        process, known = self._processes["yardstick"], {limit.threads: limit for limit in self.facts.limits}
+        for threads in sorted({row.threads for row in rows}):
+            rates = process.ask("limits", threads)
+            if before := known.get(threads):
+                rates = max(rates[0], before.flops), max(rates[1], before.bandwidth)
+            known[threads] = Limit(threads, *rates)
+        self.facts.limits = list(known.values())
+        process.close()  # the kernels' threads must not spin beside the yardstick
 
 
 def _still_in_reach(peer: Timing, timed: TimedRow) -> bool:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from statistics import geometric_mean
+from math import inf
+from statistics import geometric_mean, median
 
 from ..results.bench import BenchRun, TimedRow, Timing
 from .families import FAMILIES, FLOAT_ROW_FLOOR, OVERALL_TARGET, PLAN_OVERHEAD_SECONDS, SCALING_TARGET, Target
 
+_DISTURBED = 1.6
 ANY_ROUTE = Target(None, routes=("native", "cast", "f32"))
 
 
@@ -17,6 +19,7 @@ class Score:
     ratio: float | None  # that peer's time / ours
     share: float | None  # the least possible time / ours
     compute_bound: bool
+    disturbed: bool  # its yardstick was far slower in the race than elsewhere in the run
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,16 @@ def ratio_to(row: TimedRow, target: Target) -> float | None:
     return peer.seconds / row.subject.seconds if peer else None
 
 
+def _work(row: TimedRow) -> object:
+    """Equal for rows whose yardsticks do the same."""
+    return row.yardstick.contender, row.facts.threads, row.yardstick.bytes_moved and row.facts.bytes_moved
+
+
 def scores(run: BenchRun) -> list[Score]:
     limits = {limit.threads: limit for limit in run.facts.limits}
-    result = []
+    result, usual = [], dict[object, float]()
+    for row in run.rows:
+        usual[_work(row)] = min(*row.yardstick.samples, usual.get(_work(row), inf))
     for row in run.rows:
         target, share, compute_bound = targets_of(row.facts.family)[0], None, False
         if limit := limits.get(row.facts.threads):
@@ -64,7 +74,12 @@ def scores(run: BenchRun) -> list[Score]:
             computing = row.facts.flops / limit.flops
             moving = row.facts.bytes_moved / max(limit.bandwidth, cached)
             share, compute_bound = max(computing, moving) / row.subject.seconds, computing > moving
-        result.append(Score(row, fastest(row.peers, target), ratio_to(row, target), share, compute_bound))
+        disturbed = (
+            median(row.yardstick.best_of_turns[: row.yardstick.raced]) > _DISTURBED * usual[_work(row)]
+        )
+        result.append(
+            Score(row, fastest(row.peers, target), ratio_to(row, target), share, compute_bound, disturbed)
+        )
     return result
 
 
@@ -104,7 +119,7 @@ def _family(name: str, scored: list[Score]) -> Iterator[Standing]:
         value, goal = f"{mean:.2f}x", f"{target.ratio:g}x" if target.ratio else ""
         met = mean >= target.ratio if target.ratio else None
         if target.or_share and all(score.share for score, _ in pairs):
-            share = geometric_mean(score.share or 0 for score, _ in pairs)
+            share = geometric_mean(min(score.share or 0, 1) for score, _ in pairs)
             value, goal = f"{value}, {share:.0%}", f"{goal} or {target.or_share:.0%}"
             met = met or share >= target.or_share
         counted = mean if target is family.targets[0] and target.ratio else None

@@ -51,7 +51,7 @@ def cells(score: Score) -> tuple[str, ...]:
     return (
         row.facts.label,
         describe_call(row.facts),
-        duration(row.subject.seconds),
+        "~" * score.disturbed + duration(row.subject.seconds),
         f"{score.share:.0%} {'FMA' if score.compute_bound else 'mem'}" if score.share else "",
         "" if scratch is None else f"{scratch / 1024:,.0f} KiB",
         describe_peer(score.peer) if score.peer else "",
@@ -82,7 +82,10 @@ def untimed_table(run: BenchRun) -> Table:
 
 def remarks(run: BenchRun) -> list[str]:
     failing = Counter(peer.contender.backend for row in run.rows for peer in row.peers if peer.failure)
+    disturbed = sum(score.disturbed for score in scores(run))
     return [
+        *[f"The machine was busy during {disturbed} of the rows (marked ~); time those again."]
+        * bool(disturbed),
         *(
             f"Timings in which {name} failed the check, and which still count: {count}."
             for name, count in failing.items()

@@ -47,6 +47,10 @@ class Worker:
 
         return GraphRuntime(self._name)
 
+    def load(self) -> None:
+        if self._name != "yardstick":
+            _ = self._runtime
+
     def version(self) -> str:
         return str((yardstick if self._name == "yardstick" else self._runtime).VERSION)
 
@@ -73,24 +77,18 @@ class Worker:
     def prepare_yardstick(self, slot: str, kind: str, span: int, threads: int) -> None:
         self._slots[slot] = yardstick.prepare(kind, span, threads)
 
-    def check(self, slot: str, job: Job, repeat: bool) -> tuple[Any, str, int | None]:
+    def check(self, slot: str, job: Job, thorough: bool) -> tuple[Any, str, int | None]:
         """Prepares the call and makes it. Gives its result, a description, and the memory that it took."""
         job, runtime, scratch = self._load(job), self._runtime, None
-        prepared: Prepared = runtime.prepare(job)
-        result = prepared.run()
-        if repeat:
-            # Measured on a second preparation, so that imports and one-off tables do not count.
-            tracemalloc.start()
-            try:
-                prepared = runtime.prepare(job)
-                prepared.run()
-                peak = tracemalloc.get_traced_memory()[1]
-            finally:
-                tracemalloc.stop()
-            result = prepared.run()  # what is timed is a repeated call, so that is what gets judged
-            scratch = max(0, peak - _size(prepared.read(result)))
+        if thorough:
+            prepared, peak = _traced(runtime, job)
+        else:
+            prepared = runtime.prepare(job)
+        result = prepared.read(prepared.run())  # when thorough, a repeated call, like those that are timed
+        if thorough:
+            scratch = max(0, peak - _size(result))
         self._slots[slot] = prepared.run
-        return prepared.read(result), prepared.detail, scratch
+        return result, prepared.detail, scratch
 
     def turn(self, slot: str, shape: tuple[int, int] | None) -> tuple[list[float], int]:
         """Seconds per call for each sample, and the calls in a sample. `shape` repeats an earlier turn's."""
@@ -111,6 +109,22 @@ class Worker:
 
     def release(self) -> None:
         self._slots.clear()
+
+
+def _traced(runtime: Any, job: Job) -> tuple[Prepared, int]:
+    """The peak memory of preparing the call and making it once. After imports, it measures again."""
+    for _ in range(2):
+        modules = len(sys.modules)
+        tracemalloc.start()
+        try:
+            prepared = runtime.prepare(job)
+            prepared.run()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        if len(sys.modules) == modules:
+            break
+    return prepared, peak
 
 
 def _spread_threads() -> None:

@@ -12,14 +12,13 @@ from .jobs import aligned_empty
 from .rows import Row
 
 VERSION = f"NumPy {np.__version__}"
-_TINY_BYTES = 2**17  # below this the interpreter takes most of a call
 _COMPUTE_BOUND = 8  # FLOP per byte
 _COPY_LEAST, _COPY_MOST, _COPY_TRAFFIC = 2**20, 2**28, 2**26
 
 
 def choose(row: Row) -> tuple[str, int]:
     """The kind of work that the row's speed depends on, and the bytes that a copy should span."""
-    if row.bytes_moved < _TINY_BYTES:
+    if row.is_tiny:
         return "calls", 0
     if row.flops >= _COMPUTE_BOUND * row.bytes_moved:
         return "matmul", 0

@@ -15,7 +15,9 @@ def as_json(report: Report) -> str:
 
 def as_junit(report: Report) -> str:
     """A test for each primitive and dtype, and one for each finding. Known findings are skips."""
-    suite = ElementTree.Element("testsuite", name=f"kernelgate {report.backend}", time=f"{report.seconds:.3f}")
+    suite = ElementTree.Element(
+        "testsuite", name=f"kernelgate {report.backend}", time=f"{report.seconds:.3f}"
+    )
     properties = ElementTree.SubElement(suite, "properties")
     for name in ("seed", "checked", "skipped"):
         ElementTree.SubElement(properties, "property", name=name, value=str(getattr(report, name)))
@@ -23,18 +25,36 @@ def as_junit(report: Report) -> str:
     def add(group: str, name: str, outcome: str | None = None, message: str = "", kind: str = "") -> None:
         test = ElementTree.SubElement(suite, "testcase", classname=f"{report.backend}.{group}", name=name)
         if outcome:
-            ElementTree.SubElement(test, outcome, message=message.partition("\n")[0], type=kind).text = message
+            ElementTree.SubElement(
+                test, outcome, message=message.partition("\n")[0], type=kind
+            ).text = message
 
     for row in report.rows:
         add(row.op, row.dtype, *_row_outcome(row))
     for finding in report.findings:
         text = f"{finding.message}\n{finding.replay}"
-        add(finding.op, f"{finding.kind} {finding.case}", "skipped" if finding.known else "failure", text, finding.kind)
+        add(
+            finding.op,
+            f"{finding.kind} {finding.case}",
+            "skipped" if finding.known else "failure",
+            text,
+            finding.kind,
+        )
     for name in report.unreached:
         add("paths", name, "failure", "no case reached this path", "unreached")
     if report.interrupted or not report.checked:
-        add("run", "complete", "error", "the run was interrupted" if report.interrupted else "nothing was checked")
-    for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        add(
+            "run",
+            "complete",
+            "error",
+            "the run was interrupted" if report.interrupted else "nothing was checked",
+        )
+    for attribute, tag in (
+        ("tests", "testcase"),
+        ("failures", "failure"),
+        ("errors", "error"),
+        ("skipped", "skipped"),
+    ):
         suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
     root = ElementTree.Element("testsuites")
     root.append(suite)

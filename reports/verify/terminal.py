@@ -49,7 +49,9 @@ class Terminal(Observer):
             self.say(f"known {finding.kind} in {finding.op}: {finding.message.splitlines()[0]}", "yellow")
             return
         self.say(f"\n{finding.kind.upper()}  {finding.op} {finding.dtype}", "bold red")
-        self.say(textwrap.indent(f"{finding.message}\ncase:   {finding.case}\nreplay: {finding.replay}", "  "))
+        self.say(
+            textwrap.indent(f"{finding.message}\ncase:   {finding.case}\nreplay: {finding.replay}", "  ")
+        )
 
     def close(self) -> None:
         if self._console.is_terminal:
@@ -93,9 +95,13 @@ class Terminal(Observer):
             prefixes = sorted({path.partition("/")[0] for path in counts if "/" in path})
             entries = [f"{path}\xa0{count}" for path, count in sorted(counts.items()) if "/" not in path]
             for rest in sorted({path.partition("/")[2] for path in counts if "/" in path}):
-                entries.append(f"{rest}\xa0" + "/".join(str(counts.get(f"{each}/{rest}", "-")) for each in prefixes))
+                entries.append(
+                    f"{rest}\xa0" + "/".join(str(counts.get(f"{each}/{rest}", "-")) for each in prefixes)
+                )
             head = f"{op} paths" + f" ({'/'.join(prefixes)})" * bool(prefixes)
-            lines = textwrap.fill(f"{head}: {', '.join(entries)}", _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
+            lines = textwrap.fill(
+                f"{head}: {', '.join(entries)}", _WIDTH, subsequent_indent="    ", break_on_hyphens=False
+            )
             self.say(lines.replace("\xa0", " "), "dim")
         for name in report.unreached:
             self.say(f"UNREACHED  {name}: no case ran on this path", "bold red")
@@ -108,7 +114,9 @@ def _counted(count: int, noun: str) -> str:
 def _verdict(report: Report) -> str:
     known = len(report.findings) - len(report.new_findings)
     parts = [
-        f"{_counted(report.checked, 'case')} checked in {report.seconds:.1f} s" if report.checked else "nothing could be checked",
+        f"{_counted(report.checked, 'case')} checked in {report.seconds:.1f} s"
+        if report.checked
+        else "nothing could be checked",
         f"{report.skipped:,} skipped",
         _counted(len(report.new_findings), "new finding" if known else "finding"),
         f"{known} known" * bool(known),

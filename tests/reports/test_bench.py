@@ -136,3 +136,15 @@ def linear(x, w):
     if ending == signal.SIGINT:
         run = read_results(tmp_path / "run.json")
         assert (process.returncode, run.facts.interrupted, len(run.rows)) == (130, True, 1)
+
+
+def test_scratch_that_a_backend_caches_is_counted(command):
+    Path("mine.py").write_text(f"""
+import functools, numpy
+scratch = functools.cache(lambda: numpy.empty(5_000_000, "u1"))
+def linear(x, w):
+    scratch()
+    return {PRODUCT}
+""")
+    assert command("bench", "mine.py", "--shapes", "mb3ic5oc7", *SMALL).exit_code == 0
+    assert read_results(Path("run.json")).rows[0].subject.scratch_bytes == pytest.approx(5e6, rel=0.01)

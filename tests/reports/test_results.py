@@ -90,3 +90,9 @@ def test_names_stay_text_in_markdown_and_the_terminal(command, document, simulat
         entry["params"]["label"] = "a|b [red]<i>\x1b[2J"
     assert r"| a\|b \[red\]\<i\> \[2J |" in command("report", save("run.json", run), "--markdown").output
     assert "a|b [red]<i> [2J" in command("report", "run.json").output
+
+
+def test_a_row_timed_on_a_busy_machine_is_marked(document, simulated_rows):
+    rows = simulated_rows(0, 2)
+    rows[0].yardstick.samples, rows[1].yardstick.samples = [1e-3] * 48, [3e-3] * 12 + [1e-3] * 36
+    assert [score.disturbed for score in scores(from_document(document(rows), "file"))] == [False, True]
