@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .assertions import Trial as Trial
     from .assertions import assert_correct as assert_correct
+    from .assertions import build as build
     from .assertions import check_function as check_function
     from .assertions import make_call as make_call
     from .assertions import make_trials as make_trials
@@ -24,12 +25,11 @@ if TYPE_CHECKING:
     from .backends import load_backend as load_backend
     from .cases.case import Case as Case
     from .declaration import supports as supports
-    from .errors import GateError as GateError
     from .diagnosis.finding import Finding as Finding
+    from .errors import GateError as GateError
     from .search.report import Report as Report
     from .search.run import replay as replay
     from .search.run import verify as verify
-    from .assertions import build as build
 
 _HOMES = {
     "Case": "cases.case",

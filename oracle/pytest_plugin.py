@@ -22,7 +22,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "kernelgate(backend, **options): verify a backend, as kernelgate.verify does")
+    config.addinivalue_line(
+        "markers", "kernelgate(backend, **options): verify a backend, as kernelgate.verify does"
+    )
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -33,7 +35,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
     options = dict(marker.kwargs)
     backend = marker.args[0] if marker.args else options.pop("backend", "optimized")
-    if isinstance(backend, str) and backend.endswith(".py") and (metafunc.definition.path.parent / backend).is_file():
+    if (
+        isinstance(backend, str)
+        and backend.endswith(".py")
+        and (metafunc.definition.path.parent / backend).is_file()
+    ):
         backend = metafunc.definition.path.parent / backend
     rows = rows_of(backend, options.pop("ops", None), options.pop("dtypes", None))
     items = [options | {"backend": backend, "ops": op, "dtypes": dtype} for op, dtype in rows]

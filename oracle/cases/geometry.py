@@ -7,7 +7,7 @@ from math import prod
 
 from ...problems import Conv, Linear, Pool, Problem
 from .choices import Choices
-from .sizes import AXIS_FIELDS, Sizes, field_of, problem_from
+from .sizes import AXIS_FIELDS, Sizes, axis_sizes, field_of, problem_from
 
 _BLOCKS = (4, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 64, 96, 128)
 _POWERS = (128, 192, 256, 256, 384, 512, 1024, 2048)
@@ -57,7 +57,13 @@ def draw_problem(
 def _batch(choose: Choices, kind: type[Problem]) -> int:
     if kind is Linear and choose.chance(55):
         return _count(choose)
-    return choose.between(1, 3) if not choose.chance(35) else choose.between(1, 9) if choose.chance(60) else _count(choose)
+    return (
+        choose.between(1, 3)
+        if not choose.chance(35)
+        else choose.between(1, 9)
+        if choose.chance(60)
+        else _count(choose)
+    )
 
 
 def _count(choose: Choices) -> int:
@@ -99,9 +105,15 @@ def _channels(choose: Choices, kind: type[Problem], family: str) -> Sizes:
 def _window(choose: Choices, kind: type[Problem], family: str, ranks: tuple[int, ...]) -> Sizes:
     rank = choose.weighted({rank: weight for rank, weight in {1: 22, 2: 60, 3: 18}.items() if rank in ranks})
     rank = 2 if family in ("3x3", "layer") and 2 in ranks else rank
-    strides = choose.weighted({"one": 38, "two": 20, "each": 27, "wide": 8, "kernel": 25 if kind is Pool else 4})
+    strides = choose.weighted(
+        {"one": 38, "two": 20, "each": 27, "wide": 8, "kernel": 25 if kind is Pool else 4}
+    )
     pads = choose.weighted({"none": 26, "same": 22, "even": 18, "uneven": 19, "large": 8, "negative": 7})
-    is_dilated, is_square, ceil_mode = choose.chance(27), choose.chance(25), kind is Pool and choose.chance(40)
+    is_dilated, is_square, ceil_mode = (
+        choose.chance(27),
+        choose.chance(25),
+        kind is Pool and choose.chance(40),
+    )
     kernels = [_kernel(choose, family, rank) for _ in range(rank)]
     if family == "3x3":
         strides, is_dilated = (strides, is_dilated) if choose.chance(12) else ("one", False)
@@ -124,7 +136,9 @@ def _window(choose: Choices, kind: type[Problem], family: str, ranks: tuple[int,
             size = max(1, (size - 1) * stride + extent - before - after + choose.below(stride))
         values = (size, kernel, stride, before, after, dilation)
         for name, value in zip(AXIS_FIELDS, values, strict=True):
-            sizes[f"{name}{number}"] = sizes[f"{name}0"] if number and is_square and family != "large window" else value
+            sizes[f"{name}{number}"] = (
+                sizes[f"{name}0"] if number and is_square and family != "large window" else value
+            )
     return sizes
 
 
@@ -194,7 +208,7 @@ def _trim(
 def _cost(sizes: Sizes, effort: float) -> float:
     inputs, outputs, taps = [], [], 1
     for number in range(sizes.get("rank", 0)):
-        size, kernel, stride, before, after, dilation = (sizes[f"{name}{number}"] for name in AXIS_FIELDS)
+        size, kernel, stride, before, after, dilation = axis_sizes(sizes, number)
         room = size + before + after - (kernel - 1) * dilation - 1
         inputs.append(size - min(room, 0))
         outputs.append(max(room, 0) // stride + 1)

@@ -21,7 +21,15 @@ _FLOAT_DATA = {
     "exact": 24, "small": 18, "random": 18, "positive": 9, "wide": 7, "sparse": 5, "negative": 4,
     "subnormal": 4, "huge": 4, "range": 4,
 }  # fmt: skip
-_INTEGER_DATA = {"small": 15, "7bit": 25, "exact": 20, "random": 10, "extreme": 12, "positive": 12, "sparse": 6}
+_INTEGER_DATA = {
+    "small": 15,
+    "7bit": 25,
+    "exact": 20,
+    "random": 10,
+    "extreme": 12,
+    "positive": 12,
+    "sparse": 6,
+}
 _SPECIALS = {
     "nan": 22, "inf": 20, "-inf": 12, "mixed": 8, "nan_bits": 9, "nan_block": 6, "-inf_block": 9,
     "lowest_block": 7, "zero_block": 7,
@@ -41,7 +49,9 @@ def draw_case(choose: Choices, capability: Capability, dtypes: tuple[str, ...], 
     if dtype not in FLOATS and op.terms(problem) > MAX_TERMS:
         sizes = sizes_of(problem)
         problem = problem_from(Conv, sizes | {"inputs": sizes["inputs"] * MAX_TERMS // op.terms(problem)})
-    settings = _options(choose) | (_float_settings(choose, isinstance(problem, Pool)) if dtype in FLOATS else _integer_settings(choose))
+    settings = _options(choose) | (
+        _float_settings(choose, isinstance(problem, Pool)) if dtype in FLOATS else _integer_settings(choose)
+    )
     if op.terms(problem) > 256 and choose.chance(15):
         settings["data"] = "positive"  # same-sign sums are what narrow accumulators lose
     if choose.chance(60 if is_winograd_shape(problem) else 25 if settings["activation"] == "sigmoid" else 3):
@@ -50,7 +60,9 @@ def draw_case(choose: Choices, capability: Capability, dtypes: tuple[str, ...], 
         given = [name for name in ("bias", "multiply", "add") if settings[name] and name in capability.named]
         settings["special_in"] = choose.pick((*op.operands * 3, *given))
     seed = choose.below(2**16)
-    case = Case(op.name, dtype, problem, seed=seed, threads=threads, layouts=_layouts(choose, op.operands), **settings)
+    case = Case(
+        op.name, dtype, problem, seed=seed, threads=threads, layouts=_layouts(choose, op.operands), **settings
+    )
     return conform(case, capability)
 
 
@@ -81,7 +93,9 @@ def _float_settings(choose: Choices, is_pool: bool) -> dict[str, Any]:
 
 def _integer_settings(choose: Choices) -> dict[str, Any]:
     def zero_point() -> int:
-        return choose.pick((0, 0, 0, 1, 127, 128, 255, choose.below(256), choose.below(256), choose.below(256)))
+        return choose.pick(
+            (0, 0, 0, 1, 127, 128, 255, choose.below(256), choose.below(256), choose.below(256))
+        )
 
     return {
         "data": choose.weighted(_INTEGER_DATA),

@@ -1,8 +1,7 @@
 """Hypothesis strategies. They construct valid cases rather than filter, and they shrink."""
 
-import struct
 from collections.abc import Callable, Sequence
-from itertools import cycle
+from functools import cache
 from typing import Any
 
 import hypothesis
@@ -13,8 +12,6 @@ from .case import Case
 from .choices import Choices
 from .grammar import draw_case
 
-_TAPE_WORDS = 160  # more than nearly any case has decisions
-
 
 def cases(
     op: str, *, dtypes: Sequence[str] | None = None, function: Callable[..., Any] | None = None
@@ -22,21 +19,17 @@ def cases(
     """Cases of one primitive; with `function`, only those that its signature and declaration allow."""
     capability = Capability.complete(op) if function is None else Capability.of(op, function)
     names = tuple(name for given in dtypes or capability.dtypes for name in dtype_names(given))
-
-    @st.composite
-    def build(draw: st.DrawFn) -> Case:
-        return draw_case(Choices(lambda count: draw(st.integers(0, count - 1))), capability, names)
-
-    return build()
+    return cases_for(capability, names, 1.0)
 
 
-def tapes(seed: int, count: int) -> list[bytes]:
-    """Decisions for `count` cases.
+@st.composite
+def cases_for(draw: st.DrawFn, capability: Capability, dtypes: tuple[str, ...], effort: float) -> Case:
+    return draw_case(Choices(lambda count: draw(_below(count))), capability, dtypes, effort)
 
-    Hypothesis draws each case's decisions as one block of bytes. That costs far less than a draw for each
-    decision, and keeps the odds that the grammar states.
-    """
-    drawn: list[bytes] = []
+
+def examples(strategy: st.SearchStrategy[Case], seed: int, count: int) -> list[Case]:
+    """What Hypothesis generates from this seed, whatever profile is loaded."""
+    drawn: list[Case] = []
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -48,14 +41,14 @@ def tapes(seed: int, count: int) -> list[bytes]:
         verbosity=hypothesis.Verbosity.quiet,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(st.binary(min_size=2 * _TAPE_WORDS, max_size=2 * _TAPE_WORDS))
-    def collect(tape: bytes) -> None:
-        drawn.append(tape)
+    @hypothesis.given(strategy)
+    def collect(case: Case) -> None:
+        drawn.append(case)
 
     collect()
     return drawn[1:]  # the first is always the simplest
 
 
-def read_tape(tape: bytes) -> Choices:
-    words = cycle(struct.unpack(f"<{len(tape) // 2}H", tape))
-    return Choices(lambda count: next(words) * count >> 16)
+@cache
+def _below(count: int) -> st.SearchStrategy[int]:
+    return st.integers(0, count - 1)

@@ -54,7 +54,9 @@ class Examiner:
     def capability(self, case: Case) -> Capability:
         return self.sandbox.capabilities[case.op]
 
-    def __call__(self, case: Case, *, expects_hang: bool = False, patience: float = 1.0) -> Passed | Skipped | Failure:
+    def __call__(
+        self, case: Case, *, expects_hang: bool = False, patience: float = 1.0
+    ) -> Passed | Skipped | Failure:
         judge = self._judge_of(case)
         outcome = self.sandbox.run(case, judge.call, expects_hang=expects_hang, patience=patience)
         if outcome.skipped:

@@ -23,7 +23,13 @@ _DECLARATIONS = {
 
 
 def finding_of(
-    failure: Failure, backend: str, *, traits: tuple[str, ...], cures: list[str], notes: list[str], origin: Failure
+    failure: Failure,
+    backend: str,
+    *,
+    traits: tuple[str, ...],
+    cures: list[str],
+    notes: list[str],
+    origin: Failure,
 ) -> Finding:
     """`origin` is the failure before shrinking. `cures` are the traits whose removal was seen to pass."""
     case, kind, cause = failure.case, failure.kind, failure.cause
@@ -41,7 +47,9 @@ def finding_of(
         lines += _whereabouts(failure, origin)
     if cures:
         lines.append(f"it passes {'; '.join(TRAITS[name].passes for name in cures)}")
-    if kind in ("wrong", "crash") and (narrower := [_DECLARATIONS[name] for name in cures if name in _DECLARATIONS]):
+    if kind in ("wrong", "crash") and (
+        narrower := [_DECLARATIONS[name] for name in cures if name in _DECLARATIONS]
+    ):
         lines.append(f"if the kernel is not meant for this: @kernelgate.supports({narrower[0]})")
     return Finding(
         case.op,
@@ -66,11 +74,16 @@ def _whereabouts(failure: Failure, origin: Failure) -> list[str]:
     lines = []
     if where := describe_location(failure.case, failure.wrong):
         lines.append(f"where: {where}")
-    if origin.wrong is not None and (first := describe_location(origin.case, origin.wrong)) not in (None, where):
+    if origin.wrong is not None and (first := describe_location(origin.case, origin.wrong)) not in (
+        None,
+        where,
+    ):
         lines.append(f"where, before shrinking: {first}")
     values = failure.result[0] if isinstance(failure.result, tuple) else failure.result
     if values.itemsize > 1 and failure.case.special != "nan_bits":
         bits = values.view(f"u{values.itemsize}")[failure.wrong]
         if (bits == np.iinfo(bits.dtype).max).all():
-            lines.append("these hold the gate's poison: they were never written, or come from memory that was not")
+            lines.append(
+                "these hold the gate's poison: they were never written, or come from memory that was not"
+            )
     return lines

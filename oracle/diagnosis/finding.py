@@ -37,7 +37,9 @@ class Finding:
             return self.cause == other.cause or (self.kind == other.kind and self.cause in other.excuses)
         mine, theirs = set(self.traits), set(other.traits)
         differ_in_sizes = all(name not in TRAITS or TRAITS[name].is_size for name in mine ^ theirs)
-        return family(self.kind) == family(other.kind) and differ_in_sizes and (mine <= theirs or theirs <= mine)
+        return (
+            family(self.kind) == family(other.kind) and differ_in_sizes and (mine <= theirs or theirs <= mine)
+        )
 
 
 def merge(findings: list[Finding], new: Finding) -> bool:

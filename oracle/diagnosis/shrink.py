@@ -20,7 +20,11 @@ _NEIGHBOURS = 8
 
 class Shrinker:
     def __init__(
-        self, failure: Failure, capability: Capability, fails: Callable[[Case], Failure | None], deadline: float
+        self,
+        failure: Failure,
+        capability: Capability,
+        fails: Callable[[Case], Failure | None],
+        deadline: float,
     ) -> None:
         self.best = failure
         self._capability, self._fails, self._deadline = capability, fails, deadline
@@ -34,7 +38,10 @@ class Shrinker:
                 if any(map(self._accept, self._neighbours_without(name))):
                     self._descend()
             any(self._accept(replace(self.best.case, data=data)) for data in ("exact", "small"))
-            any(self._accept(replace(self.best.case, seed=seed)) for seed in range(min(3, self.best.case.seed)))
+            any(
+                self._accept(replace(self.best.case, seed=seed))
+                for seed in range(min(3, self.best.case.seed))
+            )
             for name in self._traits():
                 self._accept(without(self.best.case, [name], self._capability))
 
@@ -74,12 +81,22 @@ class Shrinker:
 
     def _neighbours_without(self, name: str) -> Iterator[Case]:
         case, random, needed = self.best.case, Random(name), set(self._traits()) - {name}
-        keys = [key for key in sizes_of(case.problem) if field_of(key) in ("size", "kernel", "stride", "outputs")]
+        keys = [
+            key for key in sizes_of(case.problem) if field_of(key) in ("size", "kernel", "stride", "outputs")
+        ]
         for seed in range(0 if TRAITS[name].is_size else _NEIGHBOURS):
             sizes = sizes_of(case.problem)
-            changes = {key: sizes[key] + random.randint(0, 2) for key in keys if seed and sizes[key] and random.random() < 0.6}
+            changes = {
+                key: sizes[key] + random.randint(0, 2)
+                for key in keys
+                if seed and sizes[key] and random.random() < 0.6
+            }
             grown = resized(replace(case, seed=seed), changes)
-            extra = [trait for trait in traits_of(grown, self._capability) if trait not in needed and not TRAITS[trait].is_size]
+            extra = [
+                trait
+                for trait in traits_of(grown, self._capability)
+                if trait not in needed and not TRAITS[trait].is_size
+            ]
             yield without(grown, extra, self._capability)
 
     def _accept(self, candidate: Case) -> bool:
@@ -104,4 +121,6 @@ def _plainer(case: Case) -> Iterator[Case]:
     problem = case.problem
     if not isinstance(problem, Linear) and problem.rank > 1:
         for number in range(problem.rank):
-            yield replace(case, problem=replace(problem, axes=problem.axes[:number] + problem.axes[number + 1 :]))
+            yield replace(
+                case, problem=replace(problem, axes=problem.axes[:number] + problem.axes[number + 1 :])
+            )

@@ -70,7 +70,10 @@ TRAITS: dict[str, Trait] = {
         lambda case: replace(case, data="exact") if case.data in ("subnormal", "huge", "range") else case,
     ),
     **{f"{tensor} layout": _contiguous(tensor) for tensor in TENSORS},
-    "calls": Trait("when its buffers are new", lambda case: replace(case, calls="once") if case.calls == "reused" else case),
+    "calls": Trait(
+        "when its buffers are new",
+        lambda case: replace(case, calls="once") if case.calls == "reused" else case,
+    ),
     "guard": Trait(
         "when no guard page touches the operands",
         lambda case: replace(case, placement="roomy") if case.placement in ("end", "start") else case,
@@ -115,5 +118,7 @@ def without(case: Case, names: Iterable[str], capability: Capability) -> Case:
 def traits_of(case: Case, capability: Capability) -> tuple[str, ...]:
     case = conform(case, capability)
     return tuple(
-        name for name, trait in TRAITS.items() if (plainer := trait.remove(case)) != case != conform(plainer, capability)
+        name
+        for name, trait in TRAITS.items()
+        if (plainer := trait.remove(case)) != case != conform(plainer, capability)
     )

@@ -40,7 +40,9 @@ class Triage:
         for fault in explained:
             allowances = widened(allowances, str(fault.cause))
         if explained and failure.is_excused_by(allowances):
-            return next((f for f in explained if failure.is_excused_by(widened(STRICT, str(f.cause)))), explained[0])
+            return next(
+                (f for f in explained if failure.is_excused_by(widened(STRICT, str(f.cause)))), explained[0]
+            )
         capability = self._examine.capability(failure.case)
         for fault in self.suspects(failure.case, faults):
             if family(fault.kind) != family(failure.kind) and fault.kind != "unstable":
@@ -95,7 +97,11 @@ class Triage:
             return failure
         is_fatal = failure.kind == "crash" and failure.cause is None
         repeats = [self._failing(case) for _ in range(1 if is_fatal else _REPEATS)]
-        if all(repeats) and len({repeat.message for repeat in repeats if repeat}) == 1 and failure.kind != "unstable":
+        if (
+            all(repeats)
+            and len({repeat.message for repeat in repeats if repeat}) == 1
+            and failure.kind != "unstable"
+        ):
             return failure
         if again := self._failing(replace(case, calls="many")):
             return replace(again, kind="unstable" if again.wrong is not None else again.kind)
@@ -103,7 +109,9 @@ class Triage:
             # Damage to the heap kills the process during a later, innocent call.
             if culprit := self._failing(replace(earlier, calls="many")):
                 return culprit
-        notes.append("it did not fail again in 40 more calls: suspect a race, or state that earlier calls left")
+        notes.append(
+            "it did not fail again in 40 more calls: suspect a race, or state that earlier calls left"
+        )
         return replace(failure, kind="unstable", cause="did not repeat")
 
     def _most_telling(self, failure: Failure) -> Failure:

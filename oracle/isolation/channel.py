@@ -21,7 +21,8 @@ def send(connection: socket.socket, message: Any) -> None:
 
     body = pickle.dumps(message, protocol=5, buffer_callback=is_inline)
     envelope = pickle.dumps((body, [part.nbytes for part in large]), protocol=5)
-    for part in (_HEADER.pack(len(envelope)) + envelope, *large):
+    connection.sendall(_HEADER.pack(len(envelope)) + envelope)
+    for part in large:
         connection.sendall(part)
 
 

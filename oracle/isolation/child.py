@@ -24,7 +24,9 @@ _EXIT_SECONDS = 10
 class Died(Exception):
     def __init__(self, status: int, output: str) -> None:
         names = {-member.value: member.name for member in signal.Signals}
-        super().__init__(f"was killed by {names[status]}" if status in names else f"exited with status {status}")
+        super().__init__(
+            f"was killed by {names[status]}" if status in names else f"exited with status {status}"
+        )
         self.output = output
 
 

@@ -111,10 +111,13 @@ class Harness:
 
     def _place(self, request: Request) -> dict[str, Array]:
         forms = {name: (array.shape, array.dtype) for name, array in request.arrays.items()}
+        forms |= {"out": request.result} if request.gives_out else {}
         align = self._capabilities[request.op].declared.get("align", 1)
         return {
-            name: self._slots[name].place(request.layouts.get(name, "first"), *form, request.placement, align)
-            for name, form in (forms | ({"out": request.result} if request.gives_out else {})).items()
+            name: self._slots[name].place(
+                request.layouts.get(name, "first"), shape, dtype, request.placement, align
+            )
+            for name, (shape, dtype) in forms.items()
         }
 
     def _fill(self, request: Request, is_decoy: bool) -> None:
@@ -156,7 +159,11 @@ class Harness:
 def _copied(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(map(_copied, result))
-    return np.array(result, order="K") if isinstance(result, np.ndarray | np.generic) else result and repr(result)[:60]
+    return (
+        np.array(result, order="K")
+        if isinstance(result, np.ndarray | np.generic)
+        else result and repr(result)[:60]
+    )
 
 
 def _same_bits(result: Any, other: Any) -> bool:

@@ -34,7 +34,9 @@ class Slot:
                 return reserved(size)
             if self._room.size < size + 3 * _MARGIN:
                 self._room = _guarded(size + size // 4 + 16 * _MARGIN)
-            start = {"end": self._room.size - size, "start": 0, "odd": _MARGIN + dtype.itemsize}.get(placement, _MARGIN)
+            start = {"end": self._room.size - size, "start": 0, "odd": _MARGIN + dtype.itemsize}.get(
+                placement, _MARGIN
+            )
             start -= start % align
             self._window = self._room[max(0, start - _MARGIN) : start + size + _MARGIN]
             self._window.fill(POISON)

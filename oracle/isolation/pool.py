@@ -51,5 +51,7 @@ class Pool(Executor):
             self._idle.put(child)
 
 
-def _apply(_: object, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _apply(
+    _: object, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> Any:
     return function(*arguments, **keywords)

@@ -40,15 +40,27 @@ class Source:
     @classmethod
     def of(cls, backend: Any) -> "Source":
         search_path = tuple(os.path.abspath(entry) for entry in (*sys.path, "."))
-        if isinstance(backend, ModuleType) and backend.__name__ != "__main__" and hasattr(backend, "__file__"):
+        if (
+            isinstance(backend, ModuleType)
+            and backend.__name__ != "__main__"
+            and hasattr(backend, "__file__")
+        ):
             ours = {f"{__name__.split('.')[0]}.{module}": name for name, module in NAMED.items()}
             is_script = "." not in backend.__name__ and not hasattr(backend, "__path__")
             is_script &= str(backend.__file__).endswith(".py")
-            backend = os.path.relpath(str(backend.__file__)) if is_script else ours.get(backend.__name__, backend.__name__)
+            backend = (
+                os.path.relpath(str(backend.__file__))
+                if is_script
+                else ours.get(backend.__name__, backend.__name__)
+            )
         if isinstance(backend, str | os.PathLike):
             label = os.fspath(backend)
             is_file = split_attribute(label)[0].endswith(".py")
-            return cls(os.path.normpath(label) if is_file else label, os.path.abspath(label) if is_file else label, search_path)
+            return cls(
+                os.path.normpath(label) if is_file else label,
+                os.path.abspath(label) if is_file else label,
+                search_path,
+            )
         return cls(getattr(backend, "__name__", type(backend).__name__), _pickled(backend), search_path)
 
 
@@ -133,12 +145,17 @@ class Sandbox:
                 raise OutOfTime from None
             raise GateError(f"loading the backend {self._source.label} does not finish") from None
         except Died as death:
-            raise GateError(f"loading {self._source.label}, its process {death}{_last_words(death.output)}") from None
+            raise GateError(
+                f"loading {self._source.label}, its process {death}{_last_words(death.output)}"
+            ) from None
 
 
 def _environment() -> dict[str, str]:
     """Idle threads sleep, since the checker needs their cores; and glibc checks the end of each block."""
-    settings = WORKER_SETTINGS | {"OMP_WAIT_POLICY": "passive", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    settings = WORKER_SETTINGS | {
+        "OMP_WAIT_POLICY": "passive",
+        "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+    }
     if platform.libc_ver()[0] == "glibc" and any(Path("/").glob("usr/lib*/*/libc_malloc_debug.so.0")):
         settings |= {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
     return settings | dict(os.environ)
@@ -160,13 +177,19 @@ def _pickled(backend: Any) -> bytes:
 
     members = [backend, type(backend), *getattr(backend, "__dict__", {}).values()]
     modules = {sys.modules.get(getattr(member, "__module__", None) or "") for member in members}
-    tests = [module for module in modules if module and module.__name__.rpartition(".")[2].startswith(("test_", "conftest"))]
+    tests = [
+        module
+        for module in modules
+        if module and module.__name__.rpartition(".")[2].startswith(("test_", "conftest"))
+    ]
     for module in tests:
         cloudpickle.register_pickle_by_value(module)
     try:
         return bytes(cloudpickle.dumps(backend))
     except Exception as error:
-        raise GateError(f"the backend cannot be sent to a child process ({error}); give its file's path") from None
+        raise GateError(
+            f"the backend cannot be sent to a child process ({error}); give its file's path"
+        ) from None
     finally:
         for module in tests:
             cloudpickle.unregister_pickle_by_value(module)

@@ -54,17 +54,23 @@ class StateFile:
                 Report.from_json(self.stored["report"])
                 Schedule({}).restore(self.stored["schedule"])
             except (ValueError, TypeError, LookupError):
-                raise GateError(f"{path} is not a campaign that this release can resume; name another file") from None
+                raise GateError(
+                    f"{path} is not a campaign that this release can resume; name another file"
+                ) from None
 
     def check_scope(self, scope: dict[str, Any]) -> None:
         self._scope = scope
         for name, value in scope.items():
             if self.stored and self.stored.get("scope", {}).get(name) != value:
-                raise GateError(f"{self._path} holds a campaign with other {name}; repeat its options, or name another file")
+                raise GateError(
+                    f"{self._path} holds a campaign with other {name}; repeat its options, or name another file"
+                )
 
     def write(self, report: Report, schedule: Schedule) -> None:
         state = {"format": _STATE_FORMAT, "version": _STATE_VERSION, "scope": self._scope}
-        write_atomically(self._path, json.dumps(state | {"report": report.as_json(), "schedule": schedule.as_json()}))
+        write_atomically(
+            self._path, json.dumps(state | {"report": report.as_json(), "schedule": schedule.as_json()})
+        )
 
 
 @dataclass
@@ -97,7 +103,9 @@ class Campaign:
                     break
                 for future in wait(pending, timeout=0.5, return_when=FIRST_COMPLETED).done:
                     self._collect(pending.pop(future), future)
-                self.observer.progressed(self.report, self._fraction((time.time() - started) / (deadline - started)))
+                self.observer.progressed(
+                    self.report, self._fraction((time.time() - started) / (deadline - started))
+                )
         finally:
             for future in pending:
                 future.cancel()
@@ -113,7 +121,9 @@ class Campaign:
         except GateError:
             raise
         except MemoryError:
-            raise GateError(f"there is not enough memory to check {shard.op}; use a smaller batch or fewer jobs") from None
+            raise GateError(
+                f"there is not enough memory to check {shard.op}; use a smaller batch or fewer jobs"
+            ) from None
         except Exception as error:
             # A kernel's crash comes back as a finding, so this is a lost worker: its shard runs again.
             self._losses[shard] += 1

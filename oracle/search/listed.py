@@ -12,8 +12,9 @@ from ..cases.conform import conform, refusal
 from ..cases.quantized import MAX_TERMS
 from ..cases.workloads import case_of, exact_twin, ops_of
 from ..primitives import primitive
+from .blocks import BLOCK
 from .report import Report
-from .shard import BLOCK, Shard
+from .shard import Shard
 
 Shapes = str | os.PathLike[str] | ProblemList | Iterable[Workload]
 

@@ -65,11 +65,19 @@ def _parse_known(document: dict[str, Any], backend: str) -> Known:
         raise GateError("this release reads only version 1; start the file with the line: version = 1")
     known = Known()
     for table, entries in document.items():
-        if table not in _KEYS or not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
+        if (
+            table not in _KEYS
+            or not isinstance(entries, list)
+            or not all(isinstance(e, dict) for e in entries)
+        ):
             raise GateError(f"{table!r} is not understood; write [[accept]] and [[finding]] tables")
         for number, entry in enumerate(entries, 1):
             try:
-                _read_entry(table, entry, known if os.path.normpath(str(entry.get("backend", backend))) == backend else Known())
+                _read_entry(
+                    table,
+                    entry,
+                    known if os.path.normpath(str(entry.get("backend", backend))) == backend else Known(),
+                )
             except ValueError as error:
                 raise GateError(f"[[{table}]] number {number}: {error}") from None
     return known
@@ -78,7 +86,9 @@ def _parse_known(document: dict[str, Any], backend: str) -> Known:
 def _read_entry(table: str, entry: dict[str, Any], known: Known) -> None:
     needed = "contract" if table == "accept" else "case"
     if needed not in entry or entry.keys() - _KEYS[table]:
-        raise GateError(f"it has {', '.join(entry) or 'no keys'}; give {needed}, and only {', '.join(sorted(_KEYS[table]))}")
+        raise GateError(
+            f"it has {', '.join(entry) or 'no keys'}; give {needed}, and only {', '.join(sorted(_KEYS[table]))}"
+        )
     if table == "finding":
         if entry.get("kind") not in KINDS:
             raise GateError(f"kind is {entry.get('kind')!r}; use one of {', '.join(KINDS)}")

@@ -73,10 +73,16 @@ class Report:
         self.skip_reasons[reason] = self.skip_reasons.get(reason, 0) + count
 
     def as_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, "version": VERSION, "checked": self.checked, "skipped": self.skipped} | asdict(self)
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "checked": self.checked,
+            "skipped": self.skipped,
+        } | asdict(self)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Report":
         own = {name: value for name, value in stored.items() if name in cls.__dataclass_fields__}
         rows, findings = [Row(**row) for row in own["rows"]], [Finding(**each) for each in own["findings"]]
-        return cls(**own | {"rows": rows, "findings": findings})
+        own.update(rows=rows, findings=findings)
+        return cls(**own)

@@ -86,7 +86,9 @@ def verify(
         try:
             deadline = started + (time or inf)
             # Every worker loads the backend now, side by side.
-            capabilities = next(as_completed([executor.submit(describe, job, deadline) for _ in range(slots)])).result()
+            capabilities = next(
+                as_completed([executor.submit(describe, job, deadline) for _ in range(slots)])
+            ).result()
             searched = _searched(capabilities, asked, wanted, source.label)
             schedule = Schedule({} if listed else searched, budget=cases)
             if time is None and cases is None and listed is None:
@@ -98,7 +100,11 @@ def verify(
             else:
                 for shard in _first_shards(capabilities, searched, entries, store, listed is None):
                     schedule.add(shard)
-                for shard in listed_shards(listed, capabilities, asked or list(TABLE), wanted, report) if listed else ():
+                for shard in (
+                    listed_shards(listed, capabilities, asked or list(TABLE), wanted, report)
+                    if listed
+                    else ()
+                ):
                     schedule.add(shard)
             campaign = Campaign(
                 job, report, schedule, entries, observer, store, state_file, max_findings,
@@ -163,7 +169,9 @@ def _first_report(source: Source, seed: int | None, state: StateFile | None) -> 
         return replace(report, seed=report.seed if seed is None else seed)
     commit = None
     with suppress(OSError):
-        commit = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True).stdout.strip()
+        commit = subprocess.run(
+            ["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True
+        ).stdout.strip()
     now = datetime.now(UTC).isoformat(timespec="seconds")
     return Report(source.label, secrets.randbelow(2**32) if seed is None else seed, now, commit or None)
 
@@ -181,12 +189,20 @@ def _searched(
     capabilities: dict[str, Capability], asked: list[str], wanted: set[str], backend: str
 ) -> dict[str, tuple[str, ...]]:
     if missing := [op for op in asked if op not in capabilities]:
-        raise GateError(f"{backend} has no function {missing[0]}; it has {', '.join(capabilities) or 'no primitive'}")
+        raise GateError(
+            f"{backend} has no function {missing[0]}; it has {', '.join(capabilities) or 'no primitive'}"
+        )
     if not capabilities:
-        raise GateError(f"{backend} has nothing to check; name a function after a primitive: {', '.join(TABLE)}")
-    dtypes = {op: tuple(name for name in capabilities[op].dtypes if name in wanted) for op in asked or capabilities}
+        raise GateError(
+            f"{backend} has nothing to check; name a function after a primitive: {', '.join(TABLE)}"
+        )
+    dtypes = {
+        op: tuple(name for name in capabilities[op].dtypes if name in wanted) for op in asked or capabilities
+    }
     if not any(dtypes.values()):
-        raise GateError(f"no chosen function of {backend} takes {' or '.join(sorted(wanted))}; choose other dtypes")
+        raise GateError(
+            f"no chosen function of {backend} takes {' or '.join(sorted(wanted))}; choose other dtypes"
+        )
     return {op: names for op, names in dtypes.items() if names}
 
 
@@ -211,7 +227,9 @@ def _first_shards(
             yield Shard(case.op, "known", stop=1, cases=(str(case),))
     earlier = saved.read() if saved and is_search else []
     for op, dtypes in searched.items() if is_search else ():
-        if texts := [str(c) for c in earlier if c.op == op and c.dtype in dtypes and not _obstacle(c, capabilities)]:
+        if texts := [
+            str(c) for c in earlier if c.op == op and c.dtype in dtypes and not _obstacle(c, capabilities)
+        ]:
             yield Shard(op, "saved", stop=len(texts), cases=tuple(texts))
         if capabilities[op].paths:
             yield Shard(op, "tour", dtypes=dtypes)
@@ -228,5 +246,9 @@ def _account_for_the_rest(campaign: Campaign, capabilities: dict[str, Capability
     for op, dtypes in schedule.dtypes.items():
         names = [f"{op} {path}" for path in capabilities[op].paths]
         # A path may serve only a dtype that was left out.
-        due = names if dtypes == capabilities[op].dtypes else [name for name in names if name in campaign.offered]
+        due = (
+            names
+            if dtypes == capabilities[op].dtypes
+            else [name for name in names if name in campaign.offered]
+        )
         report.unreached += [name for name in due if name not in reached]

@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ..primitives import primitive
-from .shard import BLOCK, Shard
+from .blocks import BLOCK
+from .shard import Shard
 
 _FIRST = ("known", "saved")  # their findings must be in hand before any other case fails
 
@@ -35,8 +36,12 @@ class Schedule:
             return None  # its cases count, and their number is not yet known
         # Ops share the time, so that a slow one does not starve the others.
         busy = Counter(shard.op for shard in self.running)
-        for op in sorted(self.dtypes, key=lambda op: (self._seconds[op] + 1000 * busy[op]) / primitive(op).share):
-            if shard := next((shard for shard in self.waiting if shard.op == op), None) or self._new_block(op):
+        for op in sorted(
+            self.dtypes, key=lambda op: (self._seconds[op] + 1000 * busy[op]) / primitive(op).share
+        ):
+            if shard := next((shard for shard in self.waiting if shard.op == op), None) or self._new_block(
+                op
+            ):
                 return self._start(shard)
         return None
 
@@ -73,7 +78,9 @@ class Schedule:
         return shard
 
     def _new_block(self, op: str) -> Shard | None:
-        count = BLOCK if self.budget is None else min(BLOCK, self._quota(op, self.budget) - self.drawn.get(op, 0))
+        count = (
+            BLOCK if self.budget is None else min(BLOCK, self._quota(op, self.budget) - self.drawn.get(op, 0))
+        )
         if count <= 0:
             return None
         self.blocks[op] = self.blocks.get(op, 0) + 1
@@ -84,4 +91,6 @@ class Schedule:
         """Whole numbers, in proportion to the ops' shares, that add up to the budget."""
         shares = [primitive(each).share for each in self.dtypes]
         index = list(self.dtypes).index(op)
-        return round(budget * sum(shares[: index + 1]) / sum(shares)) - round(budget * sum(shares[:index]) / sum(shares))
+        return round(budget * sum(shares[: index + 1]) / sum(shares)) - round(
+            budget * sum(shares[:index]) / sum(shares)
+        )

@@ -1,28 +1,27 @@
 """A shard: a second or so of one primitive's cases, which any executor's worker can run."""
 
-import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, Literal
 
 from ..cases.capability import Capability
 from ..cases.case import Case
-from ..cases.grammar import draw_case
 from ..diagnosis.examiner import Failure, Passed, Skipped
 from ..diagnosis.finding import Finding, merge
 from ..isolation.sandbox import OutOfTime
+from .blocks import block_cases
 from .report import Report
 from .session import Job, Session, session_for
 
-BLOCK = 200  # cases that Hypothesis draws at a time
 _SLICE_SECONDS = 1.5
 _GRACE_SECONDS = 1.5  # past the deadline, to shrink a failure that was found before it
-_PATHS_A_CASE = 2
-_TOUR_BLOCKS = 25
+_PLAIN_EVERY = 4
+_STRETCH = 50
+_TOUR_DRAWS = 5000
 _MOST_FAULTS = 12  # for one primitive; further failures are only counted
 
 
@@ -76,9 +75,13 @@ class _Run:
         self._session.sandbox.deadline = self._deadline
         with suppress(OutOfTime):
             for case in self._tour() if shard.purpose == "tour" else self._cases():
+                if shard.purpose == "search" and self._progress.position % _STRETCH == 0:
+                    self._visits.clear()
                 self._check(case)
                 self._progress.position += 1
-                is_due = self._has_news or time.monotonic() - started > _SLICE_SECONDS
+                can_cut = not self._visits or self._progress.position % _STRETCH == 0
+                elapsed = time.monotonic() - started
+                is_due = self._has_news or elapsed > (_SLICE_SECONDS if can_cut else 10 * _SLICE_SECONDS)
                 if is_due and shard.purpose != "tour":
                     break
         self._session.sandbox.take_output()
@@ -90,35 +93,38 @@ class _Run:
         shard = self._shard
         if shard.cases:
             return map(Case.parse, shard.cases[shard.start : shard.stop])
-        return map(self._drawn, _tapes(self._session.job.seed, shard.op, shard.block)[shard.start : shard.stop])
+        return self._drawn(shard.block, range(shard.start, shard.stop))
 
-    def _drawn(self, tape: bytes) -> Case:
-        from ..cases.strategies import read_tape
-
-        sandbox, op = self._session.sandbox, self._shard.op
-        return draw_case(read_tape(tape), sandbox.capabilities[op], self._shard.dtypes, sandbox.paces[op].effort)
+    def _drawn(self, block: int, positions: range) -> Iterator[Case]:
+        job, sandbox, op = self._session.job, self._session.sandbox, self._shard.op
+        return block_cases(
+            job.seed, block, positions, sandbox.capabilities[op], self._shard.dtypes, sandbox.paces[op]
+        )
 
     def _tour(self) -> Iterator[Case]:
-        sandbox, op = self._session.sandbox, self._shard.op
-        unvisited = set(sandbox.capabilities[op].paths)
-        for block in range(_TOUR_BLOCKS):
-            for case in map(self._drawn, _tapes(self._session.job.seed, op, -1 - block)):
-                if time.time() > self._deadline or not unvisited:
-                    return
-                if unvisited.intersection(sandbox.paths_for(case)):
-                    yield case
-                    unvisited -= self._visits.keys()
+        sandbox = self._session.sandbox
+        unvisited = set(sandbox.capabilities[self._shard.op].paths)
+        for case in self._drawn(-1, range(_TOUR_DRAWS)):
+            if time.time() > self._deadline or not unvisited:
+                return
+            if unvisited.intersection(sandbox.paths_for(case)):
+                yield case
+                unvisited -= self._visits.keys()
 
     def _paths(self, case: Case) -> list[str | None]:
-        """The plain function, and the least visited of the paths that can run the case."""
+        """Mostly the least visited path that can run the case; sometimes the plain function."""
         if self._shard.cases:
             return [case.path]
+        is_tour, position = self._shard.purpose == "tour", self._progress.position
+        if not is_tour and position % _PLAIN_EVERY == 0:
+            return [None]
         offered = self._session.sandbox.paths_for(case)
         self._progress.offered.update(offered)
-        turn = case.seed % max(len(offered), 1)
-        ranked = sorted(offered[turn:] + offered[:turn], key=self._visits.__getitem__)
-        is_tour = self._shard.purpose == "tour"
-        return [None, *([path for path in ranked if not self._visits[path]] if is_tour else ranked[:_PATHS_A_CASE])]
+        if is_tour:
+            return [path for path in offered if not self._visits[path]]
+        # Visits count from the start of each stretch, where a shard may be cut, so a seed repeats exactly.
+        turn = (case.seed + position) % max(len(offered), 1)
+        return [min(offered[turn:] + offered[:turn], key=self._visits.__getitem__, default=None)]
 
     def _check(self, case: Case) -> None:
         session, row = self._session, self._report.row(case.op, case.row)
@@ -156,7 +162,9 @@ class _Run:
         with suppress(OutOfTime):
             fault = session.triage.recognise(failure, self._faults, is_hurried=session.is_hurried)
         if fault is None and len(self._faults) >= _MOST_FAULTS and session.is_hurried:
-            fault = next((each for each in self._faults if not each.known and each.kind == failure.kind), None)
+            fault = next(
+                (each for each in self._faults if not each.known and each.kind == failure.kind), None
+            )
         if fault is not None:
             fault.count += 1
             is_new = False
@@ -167,14 +175,6 @@ class _Run:
         session.seconds_on_repeats += 0 if is_new else time.monotonic() - started
         session.sandbox.deadline = self._deadline
         return fault
-
-
-@lru_cache(maxsize=32)
-def _tapes(seed: int, op: str, block: int) -> list[bytes]:
-    from ..cases.strategies import tapes  # a run over listed problems never loads Hypothesis
-
-    digest = hashlib.sha256(f"{seed} {op} {block}".encode()).digest()
-    return tapes(int.from_bytes(digest[:8]), BLOCK)
 
 
 @cache

@@ -140,6 +140,8 @@ class _Part:
             radius, float
         ):
             return None
+        if call.primitive.terms(call.problem) <= 4:  # a few roundings can all be the worst
+            return None
         true = self._sums.value
         rounded = nearest(true, call.result_dtype)
         if call.result_dtype.itemsize == 4:

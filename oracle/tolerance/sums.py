@@ -137,7 +137,9 @@ class Sums:
             partial = self.undivided
             if call.symmetric and call.primitive.model in ("products", "sum"):
                 # A random walk that ends at y strays t times its spread past it with a chance of exp(-2 t²).
-                partial = np.minimum(partial, self.confidence * self.spread - (self.confidence - 1) * magnitude(self.value))
+                partial = np.minimum(
+                    partial, self.confidence * self.spread - (self.confidence - 1) * magnitude(self.value)
+                )
             fits = partial + addends <= call.quantum / unit
             radius = np.where(fits, 2 * unit * self.absolute * (call.primitive.model == "average"), radius)
         return np.where(self.undivided + addends > float(limits.max), np.inf, radius)
