@@ -1,4 +1,4 @@
-"""The pytest plugin: a test that takes the `kernelgate` fixture becomes one item for each primitive and dtype.
+"""The pytest plugin: a test with the `kernelgate` fixture becomes an item for each primitive and dtype.
 
     @pytest.mark.kernelgate("my_kernels.py", time=5)
     def test_my_kernels(kernelgate):

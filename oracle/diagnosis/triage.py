@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from ..cases.case import Case
+from ..cases.case import Case, work
 from ..cases.conform import conform
 from ..isolation.sandbox import OutOfTime
 from ..tolerance.contracts import ALLOWANCES, STRICT, widened
@@ -17,7 +17,8 @@ from .traits import traits_of, without
 
 _SHRINK_SECONDS = 4.0
 _SLOW_SHRINK_SECONDS = 15.0  # where a crash costs a new interpreter
-_PROBES = ("sparse", "small", "exact", "positive", "wide", "random")
+# A sparse draw shows a lost term in one output out of four, so a small problem needs several.
+_PROBES = ("small", "exact", "positive", "wide", "random", *["sparse"] * 16)
 _REPEATS = 3
 
 
@@ -117,8 +118,9 @@ class Triage:
     def _most_telling(self, failure: Failure) -> Failure:
         """A looser contract explains the failure. Other data on the same problem tests that explanation."""
         telling, order = failure, list(ALLOWANCES)
-        for data in _PROBES:
-            plain = replace(failure.case, data=data, special=None)
+        probes = _PROBES if work(failure.case.problem) < 10**5 else _PROBES[:7]
+        for seed, data in enumerate(probes):
+            plain = replace(failure.case, data=data, special=None, seed=seed)
             probe = self._failing(conform(plain, self._examine.capability(plain)))
             if probe is None or probe.wrong is None:
                 continue

@@ -14,7 +14,12 @@ from typing import Any
 from .channel import receive, send
 
 _PACKAGE_PARENT = str(Path(__file__).parents[3])
-_PROGRAM = f"import sys; sys.path.append(sys.argv[1]); from {__package__}.serve import main; main(int(sys.argv.pop()))"
+_PROGRAM = f"""\
+import sys
+sys.path.append(sys.argv.pop(1))
+from {__package__}.serve import main
+main(int(sys.argv.pop()))
+"""
 # The shell's input is a pipe that only we hold. However we end, it closes, and the shell kills its group.
 _WATCHDOG = ("/bin/sh", "-c", "read _; kill -s KILL 0")
 _OUTPUT_TAIL = 4000
@@ -114,7 +119,7 @@ class Child:
 
     def _launch(self, timeout: float | None) -> socket.socket:
         hold = self._resources.enter_context
-        self._output = hold(tempfile.TemporaryFile("a+b"))
+        self._output = hold(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         self._watchdog = hold(subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0))
         self._control, theirs = socket.socketpair()
         hold(self._control)

@@ -175,7 +175,7 @@ def _same_bits(result: Any, other: Any) -> bool:
 def _raised(error: BaseException) -> Outcome:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     place, text = f"{Path(frame.filename).name}:{frame.lineno}", " ".join(str(error).split())[:400]
-    # One line of an adapter or a compiled kernel raises for many reasons, which their first words tell apart.
+    # One line can raise for many reasons, and many lines for one: the first words tell reasons apart.
     words = " ".join(word for word in text.split()[:6] if word.isalpha())
     message = f"the kernel raised {type(error).__name__} at {place}: {text}"
-    return Outcome(kind="crash", message=message, cause=f"{type(error).__name__} at {place}: {words}")
+    return Outcome(kind="crash", message=message, cause=f"{type(error).__name__}: {words or place}")

@@ -1,4 +1,4 @@
-"""An executor over child processes. It needs no `__main__` guard, survives a lost worker, and stops at once."""
+"""An executor over child processes. It needs no `__main__` guard, and outlasts a lost worker."""
 
 import os
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from .child import Child
 WORKER_SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
+    "HYPOTHESIS_STORAGE_DIRECTORY": os.devnull,  # nothing of its own is kept, so it makes no folder
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }

@@ -1,1 +1,1 @@
-"""A whole run. `schedule` cuts it into shards, `shard` runs one anywhere, and `campaign` merges the results."""
+"""A whole run. `schedule` cuts it into shards, `shard` runs one anywhere, `campaign` merges them."""

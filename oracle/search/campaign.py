@@ -63,7 +63,7 @@ class StateFile:
         for name, value in scope.items():
             if self.stored and self.stored.get("scope", {}).get(name) != value:
                 raise GateError(
-                    f"{self._path} holds a campaign with other {name}; repeat its options, or name another file"
+                    f"{self._path} holds a campaign with other {name}; repeat its options or use a new file"
                 )
 
     def write(self, report: Report, schedule: Schedule) -> None:

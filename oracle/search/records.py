@@ -86,9 +86,8 @@ def _parse_known(document: dict[str, Any], backend: str) -> Known:
 def _read_entry(table: str, entry: dict[str, Any], known: Known) -> None:
     needed = "contract" if table == "accept" else "case"
     if needed not in entry or entry.keys() - _KEYS[table]:
-        raise GateError(
-            f"it has {', '.join(entry) or 'no keys'}; give {needed}, and only {', '.join(sorted(_KEYS[table]))}"
-        )
+        allowed = ", ".join(sorted(_KEYS[table]))
+        raise GateError(f"it has {', '.join(entry) or 'no keys'}; give {needed}, and only {allowed}")
     if table == "finding":
         if entry.get("kind") not in KINDS:
             raise GateError(f"kind is {entry.get('kind')!r}; use one of {', '.join(KINDS)}")

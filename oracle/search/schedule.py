@@ -9,6 +9,7 @@ from .blocks import BLOCK
 from .shard import Shard
 
 _FIRST = ("known", "saved")  # their findings must be in hand before any other case fails
+_MOST_CHARGED = 2.0  # seconds for a shard: an op does not lose its turn to start-up or to shrinking
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Schedule:
 
     def finish(self, shard: Shard, position: int, seconds: float = 0.0) -> None:
         self.running.remove(shard)
-        self._seconds[shard.op] += round(1000 * seconds)
+        self._seconds[shard.op] += round(1000 * min(seconds, _MOST_CHARGED))
         if shard.purpose == "tour":
             self._count(shard.op, position)
         elif position < shard.stop:

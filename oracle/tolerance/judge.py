@@ -73,13 +73,20 @@ class Judge:
 
     def excuses(self, result: Any, contract: Contract) -> Iterator[str]:
         """The allowances that would each make this result right, the narrowest first."""
+        values = result[0] if isinstance(result, tuple) else result
         for name, allowance in ALLOWANCES.items():
-            if (
-                name not in contract
-                and allowance.applies(self.call)
-                and self(result, widened(contract, name)).passed
-            ):
+            if name in contract or not allowance.applies(self.call):
+                continue
+            if self(result, widened(contract, name)).passed and not self._rules_out(name, values):
                 yield name
+
+    @np.errstate(all="ignore")
+    def _rules_out(self, allowance: str, values: Array) -> bool:
+        """On f32 data, a narrow accumulator is believed only if the result has no more bits than it does."""
+        narrow = DTYPES.get(allowance.removesuffix("_accumulate"))
+        if narrow is None or self.call.dtype != "f32":
+            return False
+        return not np.array_equal(nearest(values, narrow), values.astype(np.float32), equal_nan=True)
 
     def _expected_outputs(self) -> list[tuple[str, Shape, np.dtype[Any]]]:
         call = self.call

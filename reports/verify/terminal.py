@@ -77,7 +77,7 @@ class Terminal(Observer):
     def _say_row(self, row: Row, report: Report) -> None:
         is_new = any(finding.op == row.op for finding in report.new_findings)
         status, style = ("ok", "green") if row.checked else ("skipped", "yellow")
-        if row.failed:
+        if row.failed or any((each.op, each.dtype) == (row.op, row.dtype) for each in report.findings):
             status, style = ("FAILED", "bold red") if is_new else ("known", "yellow")
         details = [
             f"{row.failed:,} failed" * bool(row.failed),
