@@ -1,13 +1,13 @@
 """`kernelgate bench`."""
 
 import json
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from ..oracle.storage import check_writable, write_atomically
 from ..problems import FLOATS, PRIMITIVES
 from ..problems.limits import MAX_THREADS
 from ..reports.bench.families import FAMILIES
@@ -92,7 +92,6 @@ def bench(
     if json_path:
         check_writable(json_path)
 
-    from ..oracle.storage import write_atomically
     from ..reports.bench.runner import run_bench
     from ..reports.bench.terminal import show_bench
 
@@ -121,10 +120,3 @@ def _source(
         rows = user_rows(listed.workloads, selection)
         return (row for row in rows if not quick or row.interface == "plan"), listed.skipped
     return fresh_rows(fresh) if fresh is not None else quick_rows() if quick else standard_rows(), {}
-
-
-def check_writable(path: Path) -> None:
-    """Before the run, so that minutes of timing are not lost to a typing error."""
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (path.exists() or (folder.is_dir() and os.access(folder, os.W_OK))):
-        raise click.UsageError(f"cannot write {path}: {folder} is not a folder that you can write to")
