@@ -18,7 +18,7 @@ from kernelgate.reports.regression.compare import compare
 from kernelgate.reports.results.bench import BenchRun
 from kernelgate.reports.results.reading import read_results
 
-ROWS = ["--quick", "--dtype", "f32", "--interface", "plan", "--op", "conv,conv_backward_data,max_pool,linear"]
+ROWS = ["--quick", "--dtype", "f32", "--match", "plan", "--op", "conv,conv_backward_data,max_pool,linear"]
 BACKEND = """
 from time import perf_counter
 

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from ...oracle.errors import GateError
+from ...oracle.isolation.pool import available_cores
 from ..results.bench import Contender, Limit, RowFacts, RunFacts, TimedRow, Timing, UntimedRow
 from ..results.bench_json import to_document
 from . import yardstick
@@ -26,6 +27,8 @@ ROUNDS = 4
 _OUTCLASSED = 1.3  # a peer this much slower than another on its route leaves the race
 _PEER_SECONDS = 0.15  # or when it has used this long, and far longer than the backend
 _FAR_LONGER = 3
+_PASSES_PER_YARDSTICK = 4
+_MOST_SPARES = 4
 _DISTURBANCE = 0.01  # what losing the CPU for a few time slices can add to a call
 
 
@@ -57,13 +60,14 @@ class Bench:
         self.settings, self.progress = settings, progress
         self.facts, self._store = RunFacts(settings.backend), Store()
         self._entries: list[_Entry] = []
-        self._processes = {
-            name: Process(name, self.settings.backend, self._store, self.settings.timeout)
-            for name in ("subject", "yardstick", *PEERS)
-        }
+        self._processes = {name: self._process(name) for name in ("subject", "yardstick", *PEERS)}
+        self._spares: list[Process] = []  # of the backend, loaded and stopped
+
+    def _process(self, name: str) -> Process:
+        return Process(name, self.settings.backend, self._store, self.settings.timeout)
 
     def close(self) -> None:
-        for process in self._processes.values():
+        for process in (*self._processes.values(), *self._spares):
             process.close()
         self._store.file.close()
 
@@ -83,11 +87,12 @@ class Bench:
             for done, group in enumerate(groups.values()):
                 self.progress("Checking and racing", done, len(groups))
                 self._run_group(group)
-            for process in self._processes.values():
-                process.close()
+            for name in PEERS:
+                self._processes[name].close()
             self._measure_limits(rows)
             for done in range(self.settings.passes if self._entries else 0):
                 self.progress("Repeating in new processes", done, self.settings.passes)
+                self._renew_processes(done)
                 self._run_pass()
         except KeyboardInterrupt:
             self.facts.interrupted = True
@@ -97,6 +102,7 @@ class Bench:
 
     def _open(self, rows: list[Row]) -> list[Row]:
         """Loads the runtimes, and fits the rows to the backend."""
+        self._processes["yardstick"].restart()
         try:
             offer = self._processes["subject"].ask("describe")
         except (RequestFailed, NotImplementedError) as error:
@@ -189,9 +195,25 @@ class Bench:
             with suppress(RequestFailed):
                 self._processes[name].ask("release")
 
+    def _renew_processes(self, done: int) -> None:
+        """Imports take longer than a short pass, so processes load together, while nothing is timed."""
+        starting = []
+        if done and done % _PASSES_PER_YARDSTICK == 0:
+            starting.append(self._processes["yardstick"])
+        if not self._spares:
+            count = min(available_cores(), _MOST_SPARES, self.settings.passes - done)
+            self._spares = [self._process("subject") for _ in range(count)]
+            starting += self._spares
+        for process in starting:
+            process.restart()
+            process.send("load")
+        for process in starting:
+            with suppress(RequestFailed):  # its next request fails too, and says why
+                process.receive()
+        self._processes["subject"].close()
+        self._processes["subject"] = self._spares.pop()
+
     def _run_pass(self) -> None:
-        for name in ("subject", "yardstick"):
-            self._processes[name].restart()
         for entry in list(self._entries):
             timed = entry.timed
             try:
@@ -226,7 +248,6 @@ class Bench:
                 rates = max(rates[0], before.flops), max(rates[1], before.bandwidth)
             known[threads] = Limit(threads, *rates)
         self.facts.limits = list(known.values())
-        process.close()  # the kernels' threads must not spin beside the yardstick
 
 
 def _still_in_reach(peer: Timing, timed: TimedRow) -> bool:

@@ -45,7 +45,6 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-@cache
 def _product(threads: int) -> Callable[[], Any]:
     a, b, out = (
         aligned_empty(shape, np.float32) for shape in ((240 * threads, 384), (384, 384), (240 * threads, 384))

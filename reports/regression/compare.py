@@ -127,15 +127,20 @@ def compare(new: BenchRun, old: BenchRun, min_effect: float = MIN_EFFECT) -> Com
     for (row, base), p_slower, p_faster in zip(pairs, slower, faster, strict=True):
         factor = typical_ratio(row) / typical_ratio(base)
         verdict: Verdict = "same"
-        if p_slower < FALSE_ALARM_RATE:
+        # Other work only adds time, so a real slowdown also shows in the least disturbed samples.
+        if p_slower < FALSE_ALARM_RATE and _best_ratio(row) / _best_ratio(base) > 1 + min_effect / 2:
             verdict = "slower"
         elif p_faster < FALSE_ALARM_RATE:
             verdict = "faster"
-        elif factor > 1 + 2 * min_effect:
+        elif p_slower < FALSE_ALARM_RATE or factor > 1 + 2 * min_effect:
             verdict = "unsure"
         comparison.changes.append(Change(row.facts, factor, float(min(p_slower, p_faster)), verdict))
     comparison.changes.sort(key=lambda change: -change.factor)
     return comparison
+
+
+def _best_ratio(row: TimedRow) -> float:
+    return min(row.subject.samples) / min(row.yardstick.samples)
 
 
 def _p_exceeds(first: Array, second: Array, margin: float) -> float:

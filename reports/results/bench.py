@@ -44,7 +44,7 @@ class Contender:
 class Timing:
     """Each turn gives the same number of samples. The first `raced` turns alternate with the peers.
 
-    Every later turn ran in a process of its own, on newly allocated arrays.
+    Every later turn is a pass: the backend in a new process, on newly allocated arrays.
     """
 
     contender: Contender

@@ -72,3 +72,10 @@ def test_a_run_without_passes_is_not_passed(command, document, simulated_rows, s
     )
     assert result.exit_code == 2
     assert "under 5 passes: 2" in result.output
+
+
+def test_a_row_that_only_lost_its_cpu_raises_no_alarm(simulated_rows):
+    new, old = (run_of(simulated_rows(0, 1)) for _ in range(2))
+    for run, samples in ((new, [1.0] * 18 + [9.0] * 30), (old, [1.0] * 48)):
+        run.rows[0].subject.samples, run.rows[0].yardstick.samples = samples, [1.0] * 48
+    assert compare(new, old).changes[0].verdict == "unsure"
