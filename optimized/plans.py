@@ -98,7 +98,7 @@ class Plan:
 def _describe_step(step: Step) -> str:
     division = step.division
     cuts = [
-        f"{name} in {division.parts(axis)}" for axis, name in _AXIS_NAMES.items() if division.parts(axis) > 1
+        f"{name} in {division.parts[axis]}" for axis, name in _AXIS_NAMES.items() if division.parts[axis] > 1
     ]
     text = f"{step.kernel}: {sum(map(len, division.shares()))} tasks" + f" ({', '.join(cuts)})" * bool(cuts)
     if division.teams:

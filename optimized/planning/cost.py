@@ -9,6 +9,7 @@ from .shares import Division, ceil_div
 from .views import PIXEL_AXES, D, H, N, View, W
 
 TASK = 400  # to start one
+SMALL_TASK = 20 * TASK  # smaller ones gain nothing from the cache
 TILE = 24  # to enter a tile and store its sums
 FAR_BYTES_PER_CYCLE = 10  # from beyond the core's own cache
 
@@ -57,16 +58,17 @@ def useful_share(window: Window) -> float:
 
 
 def block_pixels(division: Division) -> float:
-    return prod(division.mean_block(axis) for axis in PIXEL_AXES)
+    block = division.mean_block
+    return block[N] * block[D] * block[H] * block[W]
 
 
 def block_inputs(job: Job, division: Division, padded: bool) -> float:
     """The source pixels under one block of outputs."""
-    spans = (window.span(division.mean_block(D + axis)) for axis, window in enumerate(job.windows))
-    held = (
-        span if padded else min(span, window.size) for span, window in zip(spans, job.windows, strict=True)
-    )
-    return division.mean_block(N) * prod(held)
+    pixels = division.mean_block[N]
+    for axis, window in enumerate(job.windows, start=D):
+        span = window.span(division.mean_block[axis])
+        pixels *= span if padded else min(span, window.size)
+    return pixels
 
 
 def pixel_blocks(extents: Mapping[int, int], most: int, unit: int = 1) -> Iterator[dict[int, int]]:
@@ -95,7 +97,7 @@ def best_blocking(candidates: Iterable[dict[int, int]], price: Callable[[dict[in
     best, misses = next(steps), 0
     for step in steps:
         best, misses = (step, 0) if step.cost < best.cost else (best, misses + 1)
-        if misses == 3:
+        if misses == 3 or (misses and step.cost < SMALL_TASK * step.division.longest_share):
             break
     return best
 

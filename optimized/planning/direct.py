@@ -49,18 +49,18 @@ def _box_rows(job: Job, division: Division) -> list[tuple[float, float]]:
     """(count, rows) of the boxes that a task splits into when it skips the taps in the padding."""
     axes = []
     for axis, window in enumerate(job.windows, start=D):
-        block = division.mean_block(axis)
+        block = division.mean_block[axis]
         border = 0 if job.padded else block * (1 - window.interior / window.outputs)
         axes.append([(1.0, block - border), (border, 1.0)] if border else [(1.0, block)])
     return [
-        (prod(count for count, _ in box), division.mean_block(N) * prod(rows for _, rows in box))
+        (prod(count for count, _ in box), division.mean_block[N] * prod(rows for _, rows in box))
         for box in product(*axes)
     ]
 
 
 def _direct_cycles(job: Job, machine: Machine, division: Division, useful: float) -> float:
     pixels, inputs = cost.block_pixels(division), cost.block_inputs(job, division, job.padded)
-    columns, channels = division.mean_block(C), min(job.reduction_block, job.group_in)
+    columns, channels = division.mean_block[C], min(job.reduction_block, job.group_in)
     visits = max(ceil_div(job.group_in, job.reduction_block), 1)
     passes = ceil(columns / (job.panel_block * job.panels.width))
     runs = job.taps / (job.windows[2].kernel if job.groups == 1 and job.panels.words < 64 else 1)
@@ -80,7 +80,7 @@ def _direct_cycles(job: Job, machine: Machine, division: Division, useful: float
     cycles += cost.spill_cycles(machine, held, visits * max(passes / 4, 1))
     if job.panels.size > machine.cache / 2:
         cycles += 4 * columns * job.taps * job.panels.words / cost.FAR_BYTES_PER_CYCLE
-    return division.longest_share * (cost.TASK + division.mean_block(GROUP) * (cycles + cost.TASK / 2))
+    return division.longest_share * (cost.TASK + division.mean_block[GROUP] * (cycles + cost.TASK / 2))
 
 
 def direct(job: Job, request: Request, padded: bool = False, im2col: bool = False, teams: int = 0) -> Step:
@@ -120,7 +120,7 @@ def planar(job: Job, request: Request) -> Step:
     def price(blocks: dict[int, int]) -> Step:
         division = output_division(job, machine, blocks | {GROUP: 1})
         inputs, pixels = cost.block_inputs(job, division, True), cost.block_pixels(division)
-        computed = inputs * division.mean_block(D + 1) / job.windows[1].span(division.mean_block(D + 1))
+        computed = inputs * division.mean_block[D + 1] / job.windows[1].span(division.mean_block[D + 1])
         cycles = cost.TASK + ceil(computed / machine.lanes) * job.taps * (job.group_in + 1) * per_vector
         cycles += (
             inputs * job.group_in * (1.5 if job.group_in < machine.lanes else 0.6)

@@ -33,18 +33,18 @@ def gradient_division(
 
 def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) -> float:
     pixels, inputs = cost.block_pixels(division), cost.block_inputs(job, division, job.padded)
-    channels, columns = division.mean_block(INPUT), division.mean_block(C)
-    taps = job.taps * division.mean_block(FILTER_ROW) / job.windows[1].kernel
-    depth = pixels * (1 + 0.4 / division.mean_block(W))
+    channels, columns = division.mean_block[INPUT], division.mean_block[C]
+    taps = job.taps * division.mean_block[FILTER_ROW] / job.windows[1].kernel
+    depth = pixels * (1 + 0.4 / division.mean_block[W])
     if job.padded:
         cycles = cost.product_cycles(machine, taps * channels, columns, depth)
     else:
-        listing = 60 + 6 * pixels / division.mean_block(W)
+        listing = 60 + 6 * pixels / division.mean_block[W]
         cycles = taps * (cost.product_cycles(machine, channels, columns, useful * depth) + listing)
     cycles += cost.copy_cycles(machine, job.source, inputs, channels)
     cycles += cost.copy_cycles(machine, job.target, pixels, columns)
     cycles += cost.spill_cycles(machine, 4 * (inputs * channels + pixels * columns), taps)
-    return cost.TASK + division.mean_block(GROUP) * (cycles + cost.TASK)
+    return cost.TASK + division.mean_block[GROUP] * (cycles + cost.TASK)
 
 
 def _channel_blocks(job: Job, machine: Machine, members: int) -> dict[int, int]:
@@ -116,7 +116,7 @@ def bias_gradient(job: Job, request: Request) -> Step:
         def price(blocks: dict[int, int]) -> Step:
             blocks = blocks | {C: round_up(chunk, machine.lanes)}
             division = replace(gradient_division(job, machine, blocks, teams, C), channels_outermost=False)
-            work = cost.block_pixels(division) * (division.mean_block(C) / 4 + 8)
+            work = cost.block_pixels(division) * (division.mean_block[C] / 4 + 8)
             return Step(
                 "bias_gradient",
                 job,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from math import prod
 
 from ...problems import Axis
@@ -40,7 +41,7 @@ class Window(Record):
         """The inputs under this many neighbouring windows, padding included."""
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
-    @property
+    @cached_property
     def interior(self) -> int:
         """How many windows touch no padding."""
         first = max(-(-self.before // self.stride), 0)
@@ -117,7 +118,7 @@ class Job(Record):
     reduction_block: int = 1  # input channels between visits to the sums
     panel_block: int = 1  # panels that stay in cache while all rows pass
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return prod(window.kernel for window in self.windows)
 

@@ -28,10 +28,10 @@ def _prepared(job: Job, machine: Machine) -> Job:
 
 
 def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) -> float:
-    images, channels = division.mean_block(N), division.mean_block(C)
+    images, channels = division.mean_block[N], division.mean_block[C]
     vectors = ceil(channels / machine.lanes)
     pixels, inputs = cost.block_pixels(division) / images, cost.block_inputs(job, division, False) / images
-    tile = min(division.mean_block(W), 12)
+    tile = min(division.mean_block[W], 12)
     cycles = (
         pixels * vectors * (useful * job.taps * job.group_in * max(0.55, 1.4 / tile) + 1.5)
         + pixels / tile * 40

@@ -29,7 +29,7 @@ def dot(request: Request) -> Schedule:
     extents = {W: job.source.size[W], C: job.group_out}
     blocks = {W: 16, C: min(max(job.group_out // machine.threads, 1), 512)}
     division = Division(extents, blocks, machine.threads, {C: machine.lanes})
-    batch, rows = division.mean_block(W), division.mean_block(C)
+    batch, rows = division.mean_block[W], division.mean_block[C]
     per_row = batch * (0.75 * job.group_in / machine.lanes + 12) + cost.copy_cycles(
         machine, job.weights, 1, job.group_in
     )

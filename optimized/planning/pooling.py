@@ -25,8 +25,8 @@ def _usable(view: View, machine: Machine) -> View:
 
 
 def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) -> float:
-    pixels, channels = cost.block_pixels(division), division.mean_block(C)
-    blocks = [division.mean_block(axis) for axis in (D, H, W)]
+    pixels, channels = cost.block_pixels(division), division.mean_block[C]
+    blocks = [division.mean_block[axis] for axis in (D, H, W)]
     if job.pooling in (Pooling.ROUTE, Pooling.SPREAD):
         held = [
             min((size + w.span(1) - 1) / w.stride, w.outputs)
@@ -36,7 +36,7 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
     else:
         held = [min(w.span(size), w.size) for size, w in zip(blocks, job.windows, strict=True)]
         terms = [min(w.kernel, w.size) for w in job.windows]
-    inputs = division.mean_block(N) * prod(held)
+    inputs = division.mean_block[N] * prod(held)
     vectors = ceil(channels / machine.lanes)
 
     def sweep(targets: float, terms: float) -> float:
@@ -44,7 +44,7 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
 
     stored = inputs + pixels
     if kernel == "scatter":
-        padded = division.mean_block(N) * prod(
+        padded = division.mean_block[N] * prod(
             w.span(max(size, 1)) for size, w in zip(held, job.windows, strict=True)
         )
         cycles, stored = (

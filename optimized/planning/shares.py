@@ -8,7 +8,7 @@ from math import ceil, prod
 import numpy as np
 
 from ...problems import Array
-from .views import FILTER_ROW, GROUP, INPUT, PIXEL_AXES, C
+from .views import FILTER_ROW, GROUP, INPUT, PIXEL_AXES, C, D, N
 
 Span = tuple[int, int]
 Box = dict[int, Span]
@@ -31,7 +31,7 @@ def split_evenly(span: Span, parts: int, unit: int = 1) -> list[Span]:
     return list(pairwise(min(start + ceil_div(i * units, parts) * unit, stop) for i in range(parts + 1)))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Division:
     """Without teams, all tasks form one list that is split evenly.
 
@@ -48,14 +48,16 @@ class Division:
     teams: int = 0
     member_axis: int | None = None
 
-    def parts(self, axis: int, extent: int | None = None) -> int:
-        extent = self.extents.get(axis, 1) if extent is None else extent
-        unit = self.units.get(axis, 1)
-        return ceil_div(ceil_div(extent, unit), max(self.blocks.get(axis, extent + unit) // unit, 1))
-
-    def mean_block(self, axis: int) -> float:
-        extent = self._member_extent(axis)
-        return extent / max(self.parts(axis, extent), 1)
+    def __post_init__(self) -> None:
+        # The cost model asks for these many times over, for each of many candidates.
+        self.parts, self.mean_block = [1] * 8, [1.0] * 8  # by axis, within the largest member's span
+        for axis, extent in self.extents.items():
+            if extent > 1:
+                if axis == self.member_axis:
+                    share = ceil_div(extent, self.threads // self.teams)
+                    extent = min(round_up(share, self.units.get(axis, 1)), extent)
+                self.parts[axis] = self._count_parts(axis, extent)
+                self.mean_block[axis] = extent / self.parts[axis]
 
     @property
     def copies(self) -> int:
@@ -65,7 +67,7 @@ class Division:
     @property
     def longest_share(self) -> int:
         """In tasks, for the cost model."""
-        channels = prod(self.parts(axis, self._member_extent(axis)) for axis in CHANNEL_AXES)
+        channels = self.parts[C] * prod(self.parts[GROUP:])
         if not self.teams:
             return ceil_div(self._pixel_blocks * channels, self.threads)
         members = self.threads // self.teams
@@ -91,13 +93,11 @@ class Division:
 
     @property
     def _pixel_blocks(self) -> int:
-        return prod(self.parts(axis) for axis in PIXEL_AXES)
+        return self.parts[N] * prod(self.parts[D:GROUP])
 
-    def _member_extent(self, axis: int) -> int:
-        extent, unit = self.extents.get(axis, 1), self.units.get(axis, 1)
-        if axis != self.member_axis:
-            return extent
-        return min(round_up(ceil_div(extent, self.threads // self.teams), unit), extent)
+    def _count_parts(self, axis: int, extent: int) -> int:
+        unit = self.units.get(axis, 1)
+        return -(-extent // (self.blocks.get(axis, extent + unit) // unit * unit or unit))
 
     def _team_shares(self, blocks: int) -> list[Span]:
         ends = accumulate(self.team_sizes, initial=0)
@@ -115,7 +115,9 @@ class Division:
         if any(box[axis][0] == box[axis][1] for axis in axes):
             return []
         spans = (
-            split_evenly(box[axis], self.parts(axis, box[axis][1] - box[axis][0]), self.units.get(axis, 1))
+            split_evenly(
+                box[axis], self._count_parts(axis, box[axis][1] - box[axis][0]), self.units.get(axis, 1)
+            )
             for axis in axes
         )
         return [dict(zip(axes, block, strict=True)) for block in product(*spans)]

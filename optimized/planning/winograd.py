@@ -22,8 +22,8 @@ def _prepared(job: Job, machine: Machine, tile: int) -> Job:
 
 
 def _tiles(job: Job, division: Division) -> float:
-    down, across = (ceil(division.extents[axis] / job.tile) / division.parts(axis) for axis in (H, W))
-    return division.mean_block(N) * down * across
+    down, across = (ceil(division.extents[axis] / job.tile) / division.parts[axis] for axis in (H, W))
+    return division.mean_block[N] * down * across
 
 
 def _staging_cycles(job: Job, machine: Machine, division: Division, inputs: float, outputs: float) -> float:
@@ -46,7 +46,7 @@ def winograd(job: Job, request: Request, tile: int) -> Step:
         def price(blocks: dict[int, int]) -> Step:
             division = output_division(job, machine, blocks | channel_blocks(job, parts))
             division = replace(division, units={**division.units, H: tile, W: tile})
-            tiles, columns = _tiles(job, division), division.mean_block(C)
+            tiles, columns = _tiles(job, division), division.mean_block[C]
             cycles = points * cost.product_cycles(machine, tiles, columns, job.group_in)
             cycles += _staging_cycles(job, machine, division, job.group_in, columns)
             held = 4 * points * tiles * (job.group_in + min(columns, 64))
@@ -57,7 +57,7 @@ def winograd(job: Job, request: Request, tile: int) -> Step:
                 "winograd",
                 job,
                 division,
-                division.longest_share * (cost.TASK + division.mean_block(GROUP) * cycles),
+                division.longest_share * (cost.TASK + division.mean_block[GROUP] * cycles),
             )
 
         return cost.best_blocking(cost.pixel_blocks(extents, _MOST_TILES * tile**2, tile), price)
@@ -81,7 +81,7 @@ def winograd_gradient(job: Job, request: Request, tile: int) -> Step:
                 extents={axis: size for axis, size in division.extents.items() if axis <= INPUT},
                 units={**division.units, INPUT: machine.lanes, H: tile, W: tile},
             )
-            tiles, rows, columns = _tiles(job, division), division.mean_block(INPUT), division.mean_block(C)
+            tiles, rows, columns = _tiles(job, division), division.mean_block[INPUT], division.mean_block[C]
             cycles = cost.TASK + points * cost.product_cycles(machine, rows, columns, tiles)
             cycles += _staging_cycles(job, machine, division, rows, columns)
             held = 4 * points * tiles * (rows + columns)
