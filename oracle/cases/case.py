@@ -60,7 +60,7 @@ class Case:
     special: str | None = None  # values planted in the operand `special_in`
     special_in: str | None = None
     layouts: tuple[tuple[str, str], ...] = ()  # sorted by tensor; those not listed are contiguous
-    placement: str = "end"  # which end touches a guard page; "odd" and "roomy" touch none
+    placement: str = "roomy"  # which end touches a guard page; "odd" and "roomy" touch none
     calls: str = "once"  # "reused": the same buffers first serve a call on other data
     bias: str | None = None
     multiply: str | None = None

@@ -13,17 +13,21 @@ _BLOCKS = (4, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 64, 96, 128)
 _POWERS = (128, 192, 256, 256, 384, 512, 1024, 2048)
 _IMAGES = (7, 7, 8, 10, 12, 14, 14, 16, 24, 28, 28, 32, 48, 56, 56, 64, 112, 128)
 _LONG = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536)
+_SIDES = {1: (33_000, 65_536, 70_000), 2: (128, 224, 256, 260, 300), 3: (32, 41, 44)}  # around 2**16 pixels
 _VOLUMES = ((255,), (256,), (257,), (15, 17), (16, 16), (17, 17), (20, 20), (3, 5, 17), (4, 8, 8), (7, 7, 7))
 
 _FAMILIES: dict[type[Problem], dict[str, int]] = {
     Conv: {
-        "general": 32, "pointwise": 12, "3x3": 12, "depthwise": 11, "narrow groups": 9, "layer": 9,
-        "stem": 5, "long": 7, "large window": 2, "empty": 2,
+        "general": 28, "pointwise": 11, "3x3": 11, "depthwise": 11, "narrow groups": 9, "layer": 13,
+        "stem": 4, "long": 7, "large window": 3, "large image": 1, "empty": 2,
     },
-    Pool: {"general": 68, "layer": 12, "global": 6, "long": 4, "large window": 7, "empty": 3},
+    Pool: {
+        "general": 64, "layer": 14, "global": 6, "long": 4, "large window": 7, "large image": 2, "empty": 3,
+    },
     Linear: {"general": 70, "layer": 15, "long": 13, "empty": 2},
 }  # fmt: skip
 _BUDGETS = {400_000: 840, 2_500_000: 135, 15_000_000: 22, 80_000_000: 3}  # in multiply-adds, or their like
+_LEAST_BUDGETS = {"layer": 2_000_000, "long": 2_000_000, "large window": 2_000_000, "large image": 6_000_000}
 _ELEMENT_COST, _TAP_COST = 10, 8_000
 _TRIMMED = ("batch", "groups", "inputs", "outputs", "size", "kernel")
 
@@ -40,18 +44,39 @@ def draw_problem(
     kept = {choose.pick(trimmable), choose.pick(trimmable)}
     if family in ("3x3", "large window", "global"):
         kept |= {key for key in sizes if field_of(key) == "kernel"}
+    if family == "layer":
+        kept |= {"inputs", "outputs"} if choose.chance(60) else set()
+        if kind is not Linear and choose.chance(65):
+            _perturb(choose, sizes)
+    if family == "large image":
+        kept = {key for key in sizes if field_of(key) == "size"}
+        sizes |= {key: choose.near(_SIDES[len(kept)]) for key in sorted(kept)}
     if family == "long":
         kept = {choose.pick([key for key in trimmable if field_of(key) != "kernel"])}
         sizes[min(kept)] = choose.near(_LONG) if choose.chance(50) else choose.up_to(choose.pick(_LONG))
     if threads and choose.chance(35):
         sizes["batch"] = max(1, choose.pick((threads, threads, threads - 1, threads + 1, 2 * threads + 1)))
         kept.add("batch")
-    budget = choose.weighted(_BUDGETS) * (3 if family in ("long", "large window", "layer") else 1)
+    budget = max(choose.weighted(_BUDGETS), _LEAST_BUDGETS.get(family, 0))
     _trim(choose, sizes, trimmable, kept, budget, effort)
     if family == "empty":
         key = choose.pick([key for key in trimmable if field_of(key) not in ("groups", "kernel")])
         sizes[key] = 0
     return problem_from(kind, sizes)
+
+
+def _perturb(choose: Choices, sizes: Sizes) -> None:
+    """Fast paths test for a usual layer, and forget to test one thing."""
+    field = choose.pick(
+        [name for name in ("inputs", "outputs", "groups") if name in sizes] + list(AXIS_FIELDS)
+    )
+    if field in sizes:
+        sizes[field] = choose.between(2, 4) if field == "groups" else sizes[field] + choose.between(-8, 8)
+        return
+    axes = range(sizes["rank"]) if choose.chance(40) else [choose.below(sizes["rank"])]
+    step = choose.pick((1, 1, 2, -1))
+    for key in (f"{field}{number}" for number in axes):
+        sizes[key] += step if sizes[key] + step > 0 or field in ("before", "after") else 1
 
 
 def _batch(choose: Choices, kind: type[Problem]) -> int:
@@ -85,7 +110,7 @@ def _count(choose: Choices) -> int:
 def _channels(choose: Choices, kind: type[Problem], family: str) -> Sizes:
     inputs, outputs, groups = _count(choose), _count(choose), 1
     if family == "layer":
-        inputs, outputs = (choose.pick((16, 32, 64, 64, 128, 256, 512, 1024)) for _ in range(2))
+        inputs, outputs = (choose.pick((16, 32, 32, 64, 64, 64, 128, 256, 512, 1024)) for _ in range(2))
     if family == "depthwise":
         groups, inputs, outputs = inputs, 1, choose.pick((1, 1, 1, 1, 1, 2, 3))
     elif family == "narrow groups":
@@ -149,7 +174,7 @@ def _kernel(choose: Choices, family: str, rank: int) -> int:
         case "3x3":
             return 3
         case "layer":
-            return choose.pick((1, 3, 3))
+            return choose.pick((1, 1, 3, 3, 3, 3, 2, 5))
         case "large window":
             return choose.between(*{1: (9, 400), 2: (8, 31), 3: (4, 8)}[rank])
         case "global":

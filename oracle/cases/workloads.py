@@ -41,7 +41,7 @@ def case_of(workload: Workload, op: str, dtype: str, seed: int, layout: str = "f
         settings[name] = _SPELLINGS.get((name, value), value) if name in ("bias", "out_dtype") else value
     if workload.layout:
         layout = "last" if workload.layout == "channels_last" else "first"
-    case = Case(op, dtype, problem, "random", seed, **settings)
+    case = Case(op, dtype, problem, "random", seed, placement="end", **settings)
     if case.out_dtype == dtype and primitive(op).model != "integer":
         case = replace(case, out_dtype=None)
     # This drops the options that belong to another pass over the same layer.
@@ -52,4 +52,4 @@ def case_of(workload: Workload, op: str, dtype: str, seed: int, layout: str = "f
 
 def exact_twin(case: Case) -> Case:
     """The same case on data that shows one lost term. f32 can take full-width sums and still show it."""
-    return replace(case, data="small" if case.dtype in ("bf16", "f16") else "exact")
+    return replace(case, placement="start", data="small" if case.dtype in ("bf16", "f16") else "exact")

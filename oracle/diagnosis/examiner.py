@@ -39,7 +39,10 @@ class Failure:
     @cached_property
     def excuses(self) -> tuple[str, ...]:
         """The allowances that would each explain every output, the narrowest first."""
-        return tuple(self.judge.excuses(self.result, self.contract)) if self.judge else ()
+        if self.judge is None:
+            return ()
+        whole = tuple(self.judge.excuses(self.result, self.contract))
+        return whole or tuple(filter(None, [self.judge.half_excuse(self.result, self.contract)]))
 
     def is_excused_by(self, allowances: Contract) -> bool:
         return self.judge is not None and self.judge(self.result, self.contract | allowances).passed
@@ -54,11 +57,9 @@ class Examiner:
     def capability(self, case: Case) -> Capability:
         return self.sandbox.capabilities[case.op]
 
-    def __call__(
-        self, case: Case, *, expects_hang: bool = False, patience: float = 1.0
-    ) -> Passed | Skipped | Failure:
+    def __call__(self, case: Case, *, expects_hang: bool = False) -> Passed | Skipped | Failure:
         judge = self._judge_of(case)
-        outcome = self.sandbox.run(case, judge.call, expects_hang=expects_hang, patience=patience)
+        outcome = self.sandbox.run(case, judge.call, expects_hang=expects_hang)
         if outcome.skipped:
             return Skipped(outcome.skipped)
         if outcome.kind:

@@ -82,13 +82,13 @@ class Triage:
         """The finding for exactly this case."""
         return finding_of(failure, self._backend, traits=(), cures=[], notes=[], origin=failure)
 
-    def _try(self, case: Case, *, expects_hang: bool = False, patience: float = 1.0) -> object:
+    def _try(self, case: Case, *, expects_hang: bool = False) -> object:
         if case.path is not None and case.path not in self._sandbox.paths_for(case):
             return None
-        return self._examine(case, expects_hang=expects_hang, patience=patience)
+        return self._examine(case, expects_hang=expects_hang)
 
-    def _failing(self, case: Case, *, expects_hang: bool = False, patience: float = 1.0) -> Failure | None:
-        result = self._try(case, expects_hang=expects_hang, patience=patience)
+    def _failing(self, case: Case, *, expects_hang: bool = False) -> Failure | None:
+        result = self._try(case, expects_hang=expects_hang)
         return result if isinstance(result, Failure) else None
 
     def _confirmed(self, failure: Failure, notes: list[str]) -> Failure:

@@ -102,6 +102,7 @@ class Child:
         descriptor = self._output.fileno()
         tail = os.pread(descriptor, _OUTPUT_TAIL, max(0, os.fstat(descriptor).st_size - _OUTPUT_TAIL))
         os.ftruncate(descriptor, 0)
+        os.lseek(descriptor, 0, os.SEEK_SET)  # the child shares this offset
         return tail.decode(errors="replace")
 
     def kill(self) -> None:

@@ -95,11 +95,11 @@ class Sandbox:
             raise GateError(f"the backend's paths_for {error or 'hangs'} on {case}") from None
         return paths
 
-    def run(self, case: Case, call: Call, *, expects_hang: bool = False, patience: float = 1.0) -> Outcome:
+    def run(self, case: Case, call: Call, *, expects_hang: bool = False) -> Outcome:
         capability, pace, size = self.capabilities[case.op], self.paces[case.op], work(case.problem)
         self._start()
         is_cold = (case.op, case.dtype) not in self._warm
-        timeout = patience * (pace.short_timeout if expects_hang else pace.timeout)(size, is_cold)
+        timeout = (pace.short_timeout if expects_hang else pace.timeout)(size, is_cold)
         if "timeout" in capability.declared and not expects_hang:
             timeout = capability.declared["timeout"] + pace.start_up(is_cold)
         timeout = timeout * (2 if case.calls in ("twice", "reused") else 1) + (case.calls == "many")

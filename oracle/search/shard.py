@@ -136,7 +136,7 @@ class _Run:
             result = session.examine(forced, expects_hang=expects_hang)
             if isinstance(result, Failure) and result.kind == "hang" and not expects_hang:
                 with suppress(OutOfTime):  # a busy machine or a late JIT compilation is no hang
-                    result = session.examine(forced, patience=1.5)
+                    result = session.examine(forced)
             if isinstance(result, Skipped):
                 reason = reason or result.reason
                 continue

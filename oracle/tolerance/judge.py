@@ -80,6 +80,15 @@ class Judge:
             if self(result, widened(contract, name)).passed and not self._rules_out(name, values):
                 yield name
 
+    def half_excuse(self, result: Any, contract: Contract) -> str | None:
+        """A convention that, together with some loss of precision, would make this result right."""
+        for name, allowance in ALLOWANCES.items():
+            is_open = allowance.kind == "convention" and name not in contract and allowance.applies(self.call)
+            is_telling = not self.call.finite or 0 < self.call.quantum < 2.0**-19 or name == "any_tie"
+            if is_open and is_telling and any(self.excuses(result, widened(contract, name))):
+                return name
+        return None
+
     @np.errstate(all="ignore")
     def _rules_out(self, allowance: str, values: Array) -> bool:
         """On f32 data, a narrow accumulator is believed only if the result has no more bits than it does."""

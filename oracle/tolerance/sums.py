@@ -17,6 +17,7 @@ from .contracts import Contract
 from .rounding import SMALLEST_NORMAL, SMALLEST_SUBNORMAL, U, smallest_normal
 
 FALSE_ALARM = 1e-9  # the chance, for one case, that a right kernel leaves the random radius
+_CONCENTRATED_TERMS, _COSTLY_STEPS, _SAMPLE = 64, 10**7, 2**14
 
 Radius = Array | float
 
@@ -70,11 +71,18 @@ class Sums:
     @cached_property
     def spread(self) -> Array:
         """abs(y) + sqrt(sum of squared terms): the size of a partial sum on sign-symmetric data."""
-        finite = self.call.finite
-        spread = self.run(lambda _, array: np.square(array if finite else magnitude(array), dtype=np.float64))
-        np.sqrt(spread, out=spread)
-        spread += np.abs(self.value) if finite else magnitude(self.value)
-        return spread
+        call, finite = self.call, self.call.finite
+        size: Array = np.abs(self.value) if finite else magnitude(self.value)
+        if finite and self.terms >= _CONCENTRATED_TERMS and self.terms * size.size >= _COSTLY_STEPS:
+            # So many independent squares lie close to their mean, which needs no second reference run.
+            samples = (call.arrays[name].reshape(-1)[:_SAMPLE] for name in call.primitive.factors)
+            size += sqrt(self.terms * prod(np.square(each, dtype=np.float64).mean() for each in samples))
+            return size
+        squares = self.run(
+            lambda _, array: np.square(array if finite else magnitude(array), dtype=np.float64)
+        )
+        size += np.sqrt(squares, out=squares)
+        return size
 
     @cached_property
     def undivided(self) -> Array:

@@ -1,0 +1,43 @@
+import textwrap
+
+import pytest
+
+# A right f32 kernel; a test's lines run on `y` just before it returns.
+_LINEAR = """\
+import ctypes, os, time
+import numpy as np
+import kernelgate
+
+calls = 0
+
+@kernelgate.supports(**{declaration!r})
+def linear(x, w, bias=None, {parameters}):
+    global calls
+    calls += 1
+    (n, c), k = x.shape, len(w)
+    with np.errstate(all="ignore"):
+        y = x.astype(np.float32) @ w.astype(np.float32).T
+        y = y if bias is None else y + bias.astype(np.float32)
+{lines}
+        return y.astype(x.dtype, copy=False)
+"""
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def kernel(tmp_path):
+    """Writes mine.py, and returns its name."""
+
+    def write(lines="", parameters="", tail="", **declaration):
+        body = textwrap.indent(textwrap.dedent(lines), " " * 8)
+        source = _LINEAR.format(
+            lines=body, parameters=parameters, declaration={"dtypes": ["f32"]} | declaration
+        )
+        (tmp_path / "mine.py").write_text(source + textwrap.dedent(tail))
+        return "mine.py"
+
+    return write

@@ -1,0 +1,148 @@
+"""The command as a team uses it: reports, saved cases, known findings, lists, and pytest."""
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from click.testing import CliRunner
+
+from kernelgate import verify
+from kernelgate.cli.main import main
+from kernelgate.problems import Linear, Workload
+from kernelgate.problems.formats import ProblemList
+
+FAULT = "if k > 4: y[:, 4] = 7"
+QUICK = "--seed 1 --cases 60 --jobs 1"
+
+
+def run(line):
+    result = CliRunner().invoke(main, shlex.split(line))
+    assert isinstance(result.exception, SystemExit | None), result.exception
+    return result
+
+
+def test_a_failure_is_reported_three_ways_and_replays(kernel):
+    kernel("if k > 4: raise ValueError('<b>[red]\\x1b[2J</b> & more')")
+    result = run(f"verify mine.py {QUICK} --json out/r.json --junit out/r.xml")
+    assert result.exit_code == 1
+    assert result.output.startswith("seed 1")
+    assert "<b>[red]?[2J</b> & more" in result.output
+    report = json.loads(Path("out/r.json").read_text())
+    (finding,) = report["findings"]
+    assert (report["format"], report["checked"], finding["kind"]) == ("kernelgate-verify", 60, "crash")
+    (failure,) = ElementTree.parse("out/r.xml").iter("failure")
+    assert finding["replay"] in failure.text
+    assert run(finding["replay"].removeprefix("kernelgate ")).exit_code == 1
+    kernel()
+    assert run(finding["replay"].removeprefix("kernelgate ")).exit_code == 0
+
+
+def test_a_seed_repeats_a_run_on_any_number_of_workers(kernel):
+    kernel("if k % 3 == 0: raise NotImplementedError(str(c % 50))")
+    one, two, other = (
+        verify("mine.py", seed=seed, cases=400, jobs=jobs) for seed, jobs in ((5, 1), (5, 2), (6, 1))
+    )
+    assert one.skip_reasons == two.skip_reasons != other.skip_reasons
+
+
+def test_a_saved_case_is_tried_first(kernel):
+    kernel("if (k, c) == (11, 13): y = y + 1")
+    assert run("verify mine.py --shapes mb2ic13oc11 --jobs 1").exit_code == 1
+    assert run("verify mine.py --cases 1 --seed 1 --jobs 1").exit_code == 1
+    assert run("verify mine.py --cases 1 --seed 1 --jobs 1 --no-saved").exit_code == 0
+
+
+def test_known_findings_pass_and_new_ones_fail(kernel):
+    kernel(FAULT)
+    assert run(f"verify mine.py {QUICK} --update-known").exit_code == 0
+    known = Path("kernelgate-known.toml")
+    known.write_bytes(b"\xef\xbb\xbf" + known.read_bytes().replace(b"\n", b"\r\n"))
+    result = run("verify mine.py --seed 2 --cases 100 --jobs 1")
+    assert result.exit_code == 0
+    assert "1 known" in result.output
+    kernel(FAULT + "\nif bias is not None: y = y + 1")
+    assert run(f"verify mine.py {QUICK}").exit_code == 1
+    kernel()
+    assert "no longer fails" in run(f"verify mine.py {QUICK}").output
+
+
+def test_an_accepted_contract_applies(kernel):
+    kernel("y[np.abs(y) < 2.0**-126] = 0")
+    case = "kg1:linear:f32:mb4ic2oc4:data=subnormal"
+    assert "CONVENTION" in run(f"replay {case} mine.py").output
+    Path("team.toml").write_text('version = 1\n[[accept]]\nop = "linear"\ncontract = "flush_subnormals"\n')
+    assert run(f"replay {case} mine.py --known team.toml").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("verify absent.py", "no file"),
+        ("verify no_such_module", "no backend"),
+        ("verify broken.py", "ZeroDivisionError"),
+        ("verify empty.py", "nothing to check"),
+        ("verify mine.py --op conv", "has no function conv"),
+        ("verify mine.py --op convv", "not a primitive"),
+        ("verify mine.py --dtype f64", "dtype"),
+        ("verify mine.py --dtype bf16", "choose other dtypes"),
+        ("verify mine.py --time 0", "above 0"),
+        ("verify mine.py --batch-size 2", "give shapes"),
+        ("verify mine.py --known empty.py", "version = 1"),
+        ("verify mine.py --state broken.py", "not a campaign"),
+        ("verify mine.py --json mine.py/report.json", "cannot write"),
+        ("replay nonsense", "not a case"),
+        ("replay kg1:linear:bf16:mb1ic1oc1 mine.py", "does not take bf16"),
+    ],
+)
+def test_bad_usage_names_the_cause(kernel, line, complaint):
+    kernel()
+    Path("broken.py").write_text("1 / 0")
+    Path("empty.py").write_text("")
+    result = run(line + " --jobs 1" * line.startswith("verify"))
+    assert result.exit_code == 2
+    assert complaint in result.output
+
+
+def test_a_run_that_checks_nothing_does_not_pass(kernel):
+    kernel("raise NotImplementedError")
+    assert run(f"verify mine.py {QUICK}").exit_code == 2
+
+
+def test_a_list_is_honoured_and_its_skips_are_counted(kernel):
+    kernel("assert bias is not None and x.dtype.itemsize == 2", dtypes=["f32", "f16"])
+    layer = Linear(9, 5, 3)
+    workloads = [
+        Workload(layer, "linear", "f16", options=(("bias", True),)),
+        Workload(layer, "linear", "f16", options=(("activation", "relu"),)),
+    ]
+    report = verify("mine.py", shapes=ProblemList(workloads, {"gelu": 3}), jobs=1)
+    assert (report.passed, report.checked) == (True, 2)
+    assert report.skip_reasons == {"gelu": 3, "linear does not take this activation": 1}
+
+
+def test_the_plugin_makes_an_item_for_each_dtype(kernel):
+    kernel("if x.dtype == np.float16: y = y + 1", dtypes=["f32", "f16"])
+    Path("test_mine.py").write_text(
+        "import pytest\n"
+        "@pytest.mark.kernelgate('mine.py', cases=20, jobs=1)\n"
+        "def test_gate(kernelgate): kernelgate()\n"
+    )
+    plugin = ["--disable-plugin-autoload", "-p", "kernelgate.oracle.pytest_plugin", "--kernelgate-seed=1"]
+    output = subprocess.run(
+        [sys.executable, "-m", "pytest", "-v", *plugin], capture_output=True, text=True
+    ).stdout
+    assert "test_gate[linear-f32] PASSED" in output
+    assert "test_gate[linear-f16] FAILED" in output
+    assert "kernelgate replay kg1:linear:f16" in output
+
+
+def test_the_plugin_and_the_declaration_load_nothing_heavy():
+    program = (
+        "import sys, kernelgate, kernelgate.oracle.pytest_plugin; kernelgate.supports;"
+        "print({'hypothesis', 'scipy', 'rich', 'kernelgate.oracle.cases'} & sys.modules.keys())"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
