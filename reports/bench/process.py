@@ -38,6 +38,7 @@ class Process:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         descriptors = (theirs.fileno(), self._store.file.fileno())
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        environment.pop("OMP_WAIT_POLICY", None)  # sleeping threads would add their waking to every call
         if self.runtime == "onednn":
             environment |= onednn_environment()
         with theirs:

@@ -54,5 +54,9 @@ def user_rows(workloads: Iterable[Workload], selection: Selection) -> Iterator[R
                 continue
             for dtype in [given.dtype] if given.dtype else ["u8"] if op == "conv_int8" else floats:
                 workload = replace(given, op=op, dtype=dtype, layout=given.layout or "channels_last")
+                if op == "max_pool_backward":  # the peers get the forward pass's indices too
+                    workload = replace(
+                        workload, options=tuple(({"indices": True} | dict(given.options)).items())
+                    )
                 for interface in INTERFACES:
                     yield Row(workload, family_of(workload), interface, ALL_THREADS)

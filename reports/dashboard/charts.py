@@ -111,7 +111,7 @@ def error_budget(matrix: Matrix) -> Figure | None:
     ]
     x = _title("largest error / allowed error, on random data") | {"tickformat": ".0%", "range": [0, 1.08]}
     y = {"autorange": "reversed", "type": "category", "showgrid": False, "ticksuffix": " "}
-    return _figure(traces, 90 + 28 * len(matrix.ops), x, y, shapes=[_vertical_line(1)], showlegend=True)
+    return _figure(traces, 110 + 27 * len(matrix.ops), x, y, shapes=[_vertical_line(1)], showlegend=True)
 
 
 def ratios(scored: list[Score], lines: list[Standing]) -> Figure | None:

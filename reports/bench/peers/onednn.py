@@ -235,6 +235,8 @@ def _poolings(job: Job) -> Iterator[Callable[[], _Recipe]]:
     window = (strides, dnnl.dims(problem.kernel_size), dilations, before, after)
     average = dnnl.POOL_AVG_WITH_PADDING if job.options.get("count_include_pad", True) else dnnl.POOL_AVG
     algorithm = dnnl.POOL_MAX if job.op.startswith("max") else average
+    if algorithm == dnnl.POOL_AVG_WITH_PADDING and after[: problem.rank] != [a.after for a in problem.axes]:
+        raise NotImplementedError("oneDNN would count what ceil_mode adds as padding")
 
     def recipe(layout: int) -> _Recipe:
         x, y = describe(problem.x_shape, reads, layout), describe(problem.y_shape, writes, layout)
