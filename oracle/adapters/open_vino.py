@@ -17,6 +17,7 @@ ops = import_extra("openvino.opset14", "openvino")
 _CORE = ov.Core()
 _REFUSALS = {
     "entirely in the padding area": "an average over a window that lies in the padding",
+    "larger than the data shape after padding": "ceil_mode with a window larger than the padded input",
     "count is zero|size is zero|groups.merge|has zero dimension": "an empty axis",
 }
 
