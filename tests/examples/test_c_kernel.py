@@ -19,7 +19,9 @@ def test_the_tail_bug_is_found_and_the_fix_passes(tmp_path):
 
     def build_and_verify(**options):
         subprocess.run(re.search("^cc .*", readme, re.MULTILINE)[0].split(), cwd=tmp_path, check=True)
-        return kernelgate.verify(str(tmp_path / "my_kernels.py"), seed=1, cases=200, saved=None, jobs=1, **options)
+        return kernelgate.verify(
+            str(tmp_path / "my_kernels.py"), seed=1, cases=200, saved=None, jobs=1, **options
+        )
 
     assert build_and_verify(shapes="ic64oc8 ic100oc8 ic768oc8").passed
     findings = build_and_verify().findings
