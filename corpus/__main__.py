@@ -119,9 +119,10 @@ def alarms(kernels: Sequence[str], cases: int, seed: int, jobs: int) -> None:
         for finding in report.findings:
             click.echo(f"{name}: {finding.kind} on {finding.case}\n  {finding.message}")
     rows = [row for report in reports.values() for row in report.rows]
+    used = max((row.budget_used or 0 for row in rows), default=0)
     click.echo(
         f"{sum(row.failed for row in rows)} false alarms in {sum(row.checked for row in rows)} cases; "
-        f"errors on random data reached {max((row.budget_used or 0 for row in rows), default=0):.2f} of the radius"
+        f"errors on random data reached {used:.2f} of the radius"
     )
     sys.exit(not all(report.passed for report in reports.values()))
 
@@ -132,9 +133,9 @@ def alarms(kernels: Sequence[str], cases: int, seed: int, jobs: int) -> None:
 @jobs_option
 def compare(misses: bool, seed: int, jobs: int) -> None:
     """Print the Markdown table of the gate against our models of other checkers."""
-    tasks = [partial(comparison.ask_gate, name, seed) for name in [*RIGHT_KERNELS, *FAULTS]]
+    tasks = [partial(comparison.ask_gate, list(FAULTS)[first::10], seed) for first in range(10)]
     tasks += [partial(comparison.ask_rivals, name, seed) for name in FAULTS]
-    batches = run_all(tasks, jobs, lambda batch: batch[-1].kernel)
+    batches = run_all(tasks, jobs, lambda batch: f"{len(batch)} verdicts, the last on {batch[-1].kernel}")
     verdicts = [verdict for batch in batches for verdict in batch]
     click.echo(comparison.table(verdicts))
     for verdict in sorted(verdicts, key=repr) if misses else ():

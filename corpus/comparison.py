@@ -5,19 +5,20 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from random import Random
 from typing import Any
 
 import numpy as np
 
 from kernelgate.oracle.cases.capability import Capability
 from kernelgate.oracle.cases.case import Case
+from kernelgate.oracle.cases.choices import Choices
 from kernelgate.oracle.cases.conform import conform
 from kernelgate.oracle.cases.grammar import draw_case
-from kernelgate.oracle.cases.strategies import read_tape
 from kernelgate.oracle.diagnosis.examiner import Examiner, Failure
 from kernelgate.oracle.isolation.sandbox import Sandbox, Source
 
-from .backends import as_file
+from . import every_kernel
 from .calls import Call
 from .faults import FAULTS
 from .kernels import RIGHT_KERNELS
@@ -30,7 +31,6 @@ CHECKERS = [GATE, *(rule.name for rule in RIVALS)]
 
 _HANG_SECONDS = 10
 _CONTROLS = 3
-_TAPE_BYTES = 320
 _LAYOUTS = {"channels_last": "last"} | {
     name: name for name in ("sliced", "stepped", "reversed", "broadcast", "far")
 }
@@ -68,17 +68,24 @@ def ask_rivals(name: str, seed: int) -> list[Verdict]:
     return verdicts
 
 
-def ask_gate(kernel: str, seed: int) -> list[Verdict]:
-    """About a fault on its call, or about a right kernel on all the calls for which it is a control."""
-    calls = [kernel] if kernel in FAULTS else [name for name in FAULTS if kernel in controls(name)]
-    with as_file(kernel) as path, closing(Sandbox(Source.of(path))) as sandbox:
+def ask_gate(names: Iterable[str], seed: int) -> list[Verdict]:
+    verdicts = []
+    with closing(Sandbox(Source.of(every_kernel))) as sandbox:
         examine = Examiner(sandbox, {})
-
-        def rejects(call: Call) -> bool:
-            cases = gate_cases(call, sandbox.capabilities[call.op], seed)
-            return any(isinstance(examine(case), Failure) for case in cases)
-
-        return [Verdict(GATE, name, kernel, rejects(FAULTS[name].witness)) for name in calls]
+        for name in names:
+            call = FAULTS[name].witness
+            cases = list(gate_cases(call, sandbox.capabilities[call.op], seed))
+            alarmed = {
+                right
+                for case in cases
+                for right in controls(name)
+                if isinstance(examine(replace(case, path=right)), Failure)
+            }
+            verdicts += [Verdict(GATE, name, right, right in alarmed) for right in controls(name)]
+            caught = any(isinstance(examine(replace(case, path=name)), Failure) for case in cases)
+            verdicts.append(Verdict(GATE, name, name, caught))
+            sandbox.restart()  # so that no fault harms the next kernel
+    return verdicts
 
 
 def gate_cases(call: Call, capability: Capability, seed: int) -> Iterable[Case]:
@@ -90,9 +97,9 @@ def gate_cases(call: Call, capability: Capability, seed: int) -> Iterable[Case]:
         options["scale"] = "per_channel" if np.ndim(options["scale"]) else "common"
     layouts = tuple((role, _LAYOUTS[name]) for role, name in call.layouts.items() if name in _LAYOUTS)
     fixed = Case(call.op, call.dtype, call.problem, layouts=layouts, out=True, **options)
-    rng = np.random.default_rng([seed, *str(fixed).encode()])
+    choices = Choices(Random(f"{seed} {fixed}").randrange)
     for _ in range(DRAWS):
-        drawn = draw_case(read_tape(rng.bytes(_TAPE_BYTES)), capability, (call.dtype,))
+        drawn = draw_case(choices, capability, (call.dtype,))
         own = {
             name: getattr(drawn, name)
             for name in ("data", "seed", "special", "special_in", "placement", "calls")

@@ -43,7 +43,9 @@ class Tosa(Rule):
         if draw == _SPECIAL_SET:
             # Thin enough that some sums meet none, or only one.
             density = 0.5 if call.op.startswith("max") else 1 / (2 * terms(call) + 2)
-            return np.where(rng.random(shape) < density, rng.choice(_SPECIAL_VALUES, shape), first)
+            # Of several NaNs, any may take a gradient, so those would only raise false alarms.
+            specials = _SPECIAL_VALUES[call.op == "max_pool_backward" :]
+            return np.where(rng.random(shape) < density, rng.choice(specials, shape), first)
         if role in ("multiply", "add") or call.op.startswith("max") or not first.size:
             return np.asarray(first)
         n, bound = max(terms(call), 1), 255.875 if call.dtype == "f16" else 2.0**64 - 2.0**56

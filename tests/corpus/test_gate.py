@@ -43,7 +43,7 @@ def test_gate_passes_a_right_kernel(name):
 
 def test_comparison_counts_each_checker():
     name = "tail_store_runs_past_output"
-    verdicts = comparison.ask_gate(name, seed=0) + comparison.ask_rivals(name, seed=0)
+    verdicts = comparison.ask_gate([name], seed=0) + comparison.ask_rivals(name, seed=0)
     header, _, stray, total, _ = comparison.table(verdicts).splitlines()
     assert (
         header
