@@ -19,10 +19,11 @@ _VOLUMES = ((255,), (256,), (257,), (15, 17), (16, 16), (17, 17), (20, 20), (3, 
 _FAMILIES: dict[type[Problem], dict[str, int]] = {
     Conv: {
         "general": 28, "pointwise": 11, "3x3": 11, "depthwise": 11, "narrow groups": 9, "layer": 13,
-        "stem": 4, "long": 7, "large window": 3, "large image": 1, "empty": 2,
+        "stem": 4, "long": 7, "large window": 3, "large image": 1, "overhang": 2, "empty": 2,
     },
     Pool: {
-        "general": 64, "layer": 14, "global": 6, "long": 4, "large window": 7, "large image": 2, "empty": 3,
+        "general": 56, "layer": 14, "overhang": 8, "global": 6, "long": 4, "large window": 7,
+        "large image": 2, "empty": 3,
     },
     Linear: {"general": 70, "layer": 15, "long": 13, "empty": 2},
 }  # fmt: skip
@@ -48,6 +49,8 @@ def draw_problem(
         kept |= {"inputs", "outputs"} if choose.chance(60) else set()
         if kind is not Linear and choose.chance(65):
             _perturb(choose, sizes)
+    if family == "overhang":
+        _overhang(choose, sizes)
     if family == "large image":
         kept = {key for key in sizes if field_of(key) == "size"}
         sizes |= {key: choose.near(_SIDES[len(kept)]) for key in sorted(kept)}
@@ -77,6 +80,13 @@ def _perturb(choose: Choices, sizes: Sizes) -> None:
     step = choose.pick((1, 1, 2, -1))
     for key in (f"{field}{number}" for number in axes):
         sizes[key] += step if sizes[key] + step > 0 or field in ("before", "after") else 1
+
+
+def _overhang(choose: Choices, sizes: Sizes) -> None:
+    """One axis is so short that windows hang over both ends, or step across it, with only modest padding."""
+    number, kernel, dilation = choose.below(sizes["rank"]), choose.pick((2, 2, 3, 4)), choose.between(1, 4)
+    values = (choose.between(1, 3), kernel, choose.between(1, 2), kernel // 2, kernel // 2, dilation)
+    sizes |= {f"{name}{number}": value for name, value in zip(AXIS_FIELDS, values, strict=True)}
 
 
 def _batch(choose: Choices, kind: type[Problem]) -> int:
@@ -139,6 +149,8 @@ def _window(choose: Choices, kind: type[Problem], family: str, ranks: tuple[int,
         choose.chance(25),
         kind is Pool and choose.chance(40),
     )
+    if family == "overhang" or (kind is Pool and choose.chance(25)):
+        pads = "modest"
     kernels = [_kernel(choose, family, rank) for _ in range(rank)]
     if family == "3x3":
         strides, is_dilated = (strides, is_dilated) if choose.chance(12) else ("one", False)
@@ -155,7 +167,7 @@ def _window(choose: Choices, kind: type[Problem], family: str, ranks: tuple[int,
         stride = _stride(choose, strides, kernel)
         dilation = choose.pick((1, 2, 2, 2, 3, 3, 4, 6)) if is_dilated else 1
         extent = (kernel - 1) * dilation + 1
-        before, after = _padding(choose, pads, extent)
+        before, after = _padding(choose, pads, kernel, extent)
         size = kernel if family == "global" else _length(choose, family)
         if family != "global" and choose.chance(50):  # the length is the output's
             size = max(1, (size - 1) * stride + extent - before - after + choose.below(stride))
@@ -189,7 +201,9 @@ def _stride(choose: Choices, style: str, kernel: int) -> int:
     return {"one": 1, "two": 2, "kernel": kernel}[style]
 
 
-def _padding(choose: Choices, style: str, extent: int) -> tuple[int, int]:
+def _padding(choose: Choices, style: str, kernel: int, extent: int) -> tuple[int, int]:
+    if style == "modest":  # what every library takes
+        return (choose.pick((kernel // 2, choose.below(kernel // 2 + 1))),) * 2
     if style == "same":
         return (extent - 1) // 2, extent // 2
     if style == "none" or choose.chance(20):  # one axis alone is padded

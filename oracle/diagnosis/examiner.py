@@ -5,13 +5,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ...problems import Array
+from ...problems import Array, Conv, Linear, Pool, parse_descriptor
 from ..cases.capability import Capability
 from ..cases.case import Case
+from ..cases.conform import conform
 from ..cases.data import build_call
-from ..isolation.sandbox import Sandbox
+from ..isolation.sandbox import Sandbox, Wait
 from ..tolerance.contracts import Contract, contract_for
 from ..tolerance.judge import Judge
+
+_PLAIN = {Conv: "mb1ic1oc1ih3kh3", Pool: "mb1ic1ih2kh2sh2", Linear: "mb1ic1oc1"}
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,17 @@ class Examiner:
     def __init__(self, sandbox: Sandbox, accepted: Mapping[str, list[Any]]) -> None:
         """`accepted` lists, for each op, the contracts that a team has accepted beside those declared."""
         self.sandbox, self._accepted = sandbox, accepted
+        self._warmed: set[str] = set()
         self._last: tuple[Case, Judge] | None = None
 
     def capability(self, case: Case) -> Capability:
         return self.sandbox.capabilities[case.op]
 
-    def __call__(self, case: Case, *, expects_hang: bool = False) -> Passed | Skipped | Failure:
+    def __call__(self, case: Case, wait: Wait = "usual") -> Passed | Skipped | Failure:
+        if case.op not in self._warmed:
+            self._warm_up(case)
         judge = self._judge_of(case)
-        outcome = self.sandbox.run(case, judge.call, expects_hang=expects_hang)
+        outcome = self.sandbox.run(case, judge.call, wait)
         if outcome.skipped:
             return Skipped(outcome.skipped)
         if outcome.kind:
@@ -75,6 +81,15 @@ class Examiner:
             kind = "unstable" if len(outcome.results) > 1 else "wrong"
             return Failure(case, kind, verdict.message, None, verdict.wrong, result, judge, contract)
         return Passed(verdict.budget_used)
+
+    def _warm_up(self, case: Case) -> None:
+        """The first call gets a long timeout, so it goes to a plain problem, which is unlikely to hang."""
+        self._warmed.add(case.op)
+        problem, _ = parse_descriptor(_PLAIN[type(case.problem)], type(case.problem))
+        plain = conform(Case(case.op, case.dtype, problem), self.capability(case))
+        if self.sandbox.run(plain, build_call(plain)).kind:
+            self.sandbox.restart()  # the search will meet this failure for itself
+        self.sandbox.take_output()
 
     def _judge_of(self, case: Case) -> Judge:
         """Paths and repeats of one case share its data and its reference."""

@@ -58,7 +58,7 @@ def finding_of(
         str(case),
         "\n".join(lines),
         shlex.join(["kernelgate", "replay", str(case), backend]),
-        error_map=None if failure.wrong is None else error_map(case, failure.wrong),
+        error_map=None if origin.wrong is None else error_map(origin.case, origin.wrong),
         cause=cause,
         traits=list(traits),
         excuses=list(failure.excuses),

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..cases.case import Case, work
 from ..cases.conform import conform
-from ..isolation.sandbox import OutOfTime
+from ..isolation.sandbox import OutOfTime, Wait
 from ..tolerance.contracts import ALLOWANCES, STRICT, widened
 from .examiner import Examiner, Failure, Passed
 from .explain import finding_of
@@ -15,7 +15,7 @@ from .finding import Finding, family
 from .shrink import Shrinker
 from .traits import traits_of, without
 
-_SHRINK_SECONDS = 4.0
+_LEAST_SHRINK_SECONDS, _SHRINK_SECONDS = 3.0, 5.0
 _SLOW_SHRINK_SECONDS = 15.0  # where a crash costs a new interpreter
 # A sparse draw shows a lost term in one output out of four, so a small problem needs several.
 _PROBES = ("small", "exact", "positive", "wide", "random", *["sparse"] * 16)
@@ -67,28 +67,34 @@ class Triage:
                 failure = origin = self._most_telling(failure)
             if self._shrinks and not notes:
                 seconds = _SHRINK_SECONDS if self._sandbox.restarts_cheaply else _SLOW_SHRINK_SECONDS
+                seconds = min(
+                    seconds, max(_LEAST_SHRINK_SECONDS, (self._sandbox.deadline - time.time()) / 12)
+                )
                 deadline = min(time.time() + seconds, self._sandbox.deadline - 0.3)
                 shrinker = Shrinker(failure, capability, self._same_as(failure), deadline)
                 shrinker.run()
                 failure = self._settled(shrinker.best, origin, notes)
                 for name in traits_of(failure.case, capability):
                     plainer = without(failure.case, [name], capability)
-                    if isinstance(self._try(plainer, expects_hang=failure.kind == "hang"), Passed):
+                    if isinstance(self._try(plainer, _wait_for(failure)), Passed):
                         cures.append(name)
         traits = traits_of(failure.case, capability)
         return finding_of(failure, self._backend, traits=traits, cures=cures, notes=notes, origin=origin)
 
     def describe(self, failure: Failure) -> Finding:
         """The finding for exactly this case."""
-        return finding_of(failure, self._backend, traits=(), cures=[], notes=[], origin=failure)
+        is_guarded = failure.kind == "crash" and failure.case.placement in ("end", "start")
+        roomy = replace(failure.case, placement="roomy")
+        cures = ["guard"] if is_guarded and isinstance(self._try(roomy), Passed) else []
+        return finding_of(failure, self._backend, traits=(), cures=cures, notes=[], origin=failure)
 
-    def _try(self, case: Case, *, expects_hang: bool = False) -> object:
+    def _try(self, case: Case, wait: Wait = "usual") -> object:
         if case.path is not None and case.path not in self._sandbox.paths_for(case):
             return None
-        return self._examine(case, expects_hang=expects_hang)
+        return self._examine(case, wait)
 
-    def _failing(self, case: Case, *, expects_hang: bool = False) -> Failure | None:
-        result = self._try(case, expects_hang=expects_hang)
+    def _failing(self, case: Case, wait: Wait = "usual") -> Failure | None:
+        result = self._try(case, wait)
         return result if isinstance(result, Failure) else None
 
     def _confirmed(self, failure: Failure, notes: list[str]) -> Failure:
@@ -135,7 +141,7 @@ class Triage:
         def fails(case: Case) -> Failure | None:
             if failure.kind == "crash" and failure.cause is None and self._sandbox.restarts_cheaply:
                 self._sandbox.restart()
-            other = self._failing(case, expects_hang=failure.kind == "hang")
+            other = self._failing(case, _wait_for(failure))
             if other is None or (family(other.kind), other.cause) != (family(failure.kind), failure.cause):
                 return None
             if failure.kind == "unstable":
@@ -159,3 +165,7 @@ class Triage:
                     notes.append("it passes in a new process: the kernel keeps state from earlier calls")
                     return replace(shrunk, kind="unstable", cause="did not repeat")
         return shrunk
+
+
+def _wait_for(failure: Failure) -> Wait:
+    return "short" if failure.kind == "hang" else "usual"

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,8 @@ class Harness:
     def __init__(self, source: str | bytes, search_path: tuple[str, ...]) -> None:
         sys.path += [entry for entry in search_path if entry not in sys.path]
         self._backend = load_backend(source) if isinstance(source, str) else pickle.loads(source)
+        if callable(self._backend) and (name := getattr(self._backend, "__name__", "")) in TABLE:
+            self._backend = SimpleNamespace(**{name: self._backend})
         self._functions: dict[str, Mapping[str | None, Callable[..., Any]]] = {}
         self._capabilities: dict[str, Capability] = {}
         for op in TABLE:

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import sys
 import time
 from collections import defaultdict, deque
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from ..backends import NAMED, split_attribute
 from ..cases.call import Call
@@ -23,6 +24,13 @@ from .pool import WORKER_SETTINGS
 
 _LOAD_SECONDS = 600.0
 _HISTORY = 24
+_PATIENCE = 8
+_CHECKING_ALLOCATOR = "libc_malloc_debug.so.0"
+# An overrun that the checking allocator finds is an "invalid pointer"; these are its other complaints.
+_ALLOCATOR_ABORT = re.compile(r"invalid (next )?size|corrupted|corruption")
+
+# "short" where a hang is expected, "long" to tell one from a busy machine or a late compilation
+Wait = Literal["short", "usual", "long"]
 
 
 class OutOfTime(Exception):
@@ -67,7 +75,8 @@ class Source:
 class Sandbox:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._child = Child(_environment(), Harness, (source.payload, source.search_path), may_fork=True)
+        self._child = _child_for(source, checks_heap=True)
+        self._checks_heap = True
         self._warm: set[tuple[str, str]] = set()
         self.paces: dict[str, Pace] = defaultdict(Pace)
         self.history: deque[Case] = deque(maxlen=_HISTORY)  # what the present process has run
@@ -95,14 +104,10 @@ class Sandbox:
             raise GateError(f"the backend's paths_for {error or 'hangs'} on {case}") from None
         return paths
 
-    def run(self, case: Case, call: Call, *, expects_hang: bool = False) -> Outcome:
+    def run(self, case: Case, call: Call, wait: Wait = "usual") -> Outcome:
         capability, pace, size = self.capabilities[case.op], self.paces[case.op], work(case.problem)
         self._start()
-        is_cold = (case.op, case.dtype) not in self._warm
-        timeout = (pace.short_timeout if expects_hang else pace.timeout)(size, is_cold)
-        if "timeout" in capability.declared and not expects_hang:
-            timeout = capability.declared["timeout"] + pace.start_up(is_cold)
-        timeout = timeout * (2 if case.calls in ("twice", "reused") else 1) + (case.calls == "many")
+        timeout = self._timeout(case, wait)
         allowed = min(timeout, self.deadline - time.time())
         if allowed <= 0:
             raise OutOfTime
@@ -118,6 +123,11 @@ class Sandbox:
                 raise OutOfTime from None
             return Outcome(kind="hang", message=f"the kernel did not return within {timeout:.1f} s")
         except Died as death:
+            if self._checks_heap and _ALLOCATOR_ABORT.search(death.output):
+                # glibc's checking allocator can abort on its own; the usual one must agree.
+                self.close()
+                self._child, self._checks_heap = _child_for(self._source, checks_heap=False), False
+                return self.run(case, call, wait)
             return Outcome(kind="crash", message=f"the kernel's process {death}{_last_words(death.output)}")
         if outcome.results:
             self._warm.add((case.op, case.dtype))
@@ -132,6 +142,20 @@ class Sandbox:
 
     def close(self) -> None:
         self._child.close()
+
+    def _timeout(self, case: Case, wait: Wait) -> float:
+        pace, size = self.paces[case.op], work(case.problem)
+        is_cold = (case.op, case.dtype) not in self._warm
+        declared: float | None = self.capabilities[case.op].declared.get("timeout")
+        if wait == "short":
+            timeout = pace.short_timeout(size, is_cold)
+        elif declared:
+            timeout = declared + pace.start_up(is_cold)
+        else:
+            timeout = pace.timeout(size, is_cold)
+            if wait == "long":
+                timeout = max(timeout, min(_PATIENCE * timeout, (self.deadline - time.time()) / 2))
+        return timeout * (2 if case.calls in ("twice", "reused") else 1) + (case.calls == "many")
 
     def _start(self) -> None:
         if self._child.is_running:
@@ -150,20 +174,27 @@ class Sandbox:
             ) from None
 
 
-def _environment() -> dict[str, str]:
+def _child_for(source: Source, *, checks_heap: bool) -> Child:
     """Idle threads sleep, since the checker needs their cores; and glibc checks the end of each block."""
     settings = WORKER_SETTINGS | {
         "OMP_WAIT_POLICY": "passive",
         "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
     }
-    if platform.libc_ver()[0] == "glibc" and any(Path("/").glob("usr/lib*/*/libc_malloc_debug.so.0")):
-        settings |= {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
-    return settings | dict(os.environ)
+    if checks_heap and _has_checking_allocator():
+        settings |= {"LD_PRELOAD": _CHECKING_ALLOCATOR, "MALLOC_CHECK_": "3", "MALLOC_TOP_PAD_": str(2**26)}
+    return Child(settings | dict(os.environ), Harness, (source.payload, source.search_path), may_fork=True)
+
+
+def _has_checking_allocator() -> bool:
+    folders = (f"/usr/lib/{platform.machine()}-linux-gnu", "/usr/lib64", "/usr/lib")
+    return platform.libc_ver()[0] == "glibc" and any(
+        Path(each, _CHECKING_ALLOCATOR).exists() for each in folders
+    )
 
 
 def _last_words(output: str) -> str:
     """The allocator's or a sanitizer's complaint, and the line of Python that was running."""
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    lines = [line.strip() for line in output.splitlines() if line.strip() and "Extension modules" not in line]
     fatal = next((index for index, line in enumerate(lines) if line.startswith("Fatal Python")), len(lines))
     said = [line for line in lines if line.startswith("SUMMARY")] or lines[:fatal][-1:]
     frames = [line for line in lines[fatal:] if line.startswith("File") and "ctypes" not in line][:1]

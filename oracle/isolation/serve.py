@@ -39,8 +39,12 @@ def _serve(connection: socket.socket, state: Any) -> None:
             reply = _attempt(function, state, *arguments)
             sys.stdout.flush()
             send(connection, reply)
-    finally:
+    except (EOFError, ConnectionError):
         os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
 
 
 def _attempt(function: Any, *arguments: Any) -> tuple[Any, Exception | None]:

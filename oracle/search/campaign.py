@@ -2,10 +2,13 @@
 
 import json
 import os
+import signal
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -102,7 +105,8 @@ class Campaign:
                 if not pending:
                     break
                 for future in wait(pending, timeout=0.5, return_when=FIRST_COMPLETED).done:
-                    self._collect(pending.pop(future), future)
+                    with _uninterrupted():
+                        self._collect(pending.pop(future), future)
                 self.observer.progressed(
                     self.report, self._fraction((time.time() - started) / (deadline - started))
                 )
@@ -160,3 +164,18 @@ class Campaign:
         self._stored_at = time.monotonic()
         if self.state:
             self.state.write(self.report, self.schedule)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back, so that a shard is never marked as done with only a part of it counted."""
+    held: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, lambda sent, _: held.append(sent)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+    for sent in held[:1]:
+        signal.raise_signal(sent)

@@ -242,6 +242,10 @@ def _account_for_the_rest(campaign: Campaign, capabilities: dict[str, Capability
         for text in shard.cases[shard.start :] if shard.purpose == "listed" else ():
             report.row(shard.op, row_of(Case.parse(text).dtype)).skipped += 1
             report.skip("the time ran out")
+    if not report.checked and not report.skipped:
+        report.notes.append(
+            "no call returned in time" if schedule.dtypes else "the list has nothing for this backend"
+        )
     reached = {f"{row.op} {path}" for row in report.rows for path in row.paths}
     for op, dtypes in schedule.dtypes.items():
         names = [f"{op} {path}" for path in capabilities[op].paths]

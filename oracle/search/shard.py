@@ -133,10 +133,10 @@ class _Run:
         for path in self._paths(case):
             forced = replace(case, path=path)
             expects_hang = bool(hangs and session.triage.suspects(forced, hangs))
-            result = session.examine(forced, expects_hang=expects_hang)
+            result = session.examine(forced, "short" if expects_hang else "usual")
             if isinstance(result, Failure) and result.kind == "hang" and not expects_hang:
                 with suppress(OutOfTime):  # a busy machine or a late JIT compilation is no hang
-                    result = session.examine(forced)
+                    result = session.examine(forced, "long")
             if isinstance(result, Skipped):
                 reason = reason or result.reason
                 continue

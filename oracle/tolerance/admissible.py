@@ -62,6 +62,8 @@ def admissible(sums: Sums, contract: Contract) -> Admissible:
     low, high, undecided = _post_ops(sums, low, high, operands, contract, is_sharp and call.nature == "exact")
     free = free | undecided
     nan_too = sums.meets_padding | free
+    if "flush_subnormals" in contract and not call.finite and sums.has_subnormal_factor:
+        nan_too = nan_too | np.isinf(sums.value)  # infinity times what is now 0
     if np.any(free):
         low, high = np.where(free, -np.inf, low), np.where(free, np.inf, high)
     before = (low, high)

@@ -1,7 +1,5 @@
 """Which input of a window may win its maximum."""
 
-from math import prod
-
 import numpy as np
 
 from ... import reference
@@ -36,7 +34,7 @@ class Winners:
             admitted[outputs] |= (indices[outputs] == tap) & self._may_win(
                 self._x[inputs], self._maxima[outputs]
             )
-        return admitted | (self._unfound(self._maxima) & (indices < prod(self._problem.kernel_size)))
+        return admitted | self._unfound(self._maxima)
 
     def doubtful_gradient(self, dy: Array) -> Radius:
         """For each input, the size of the gradients that it may or may not take."""

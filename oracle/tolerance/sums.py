@@ -91,6 +91,12 @@ class Sums:
         is_average = self.call.primitive.model == "average" and isinstance(problem, Pool)
         return self.absolute * self.terms if is_average else self.absolute
 
+    @property
+    def has_subnormal_factor(self) -> bool:
+        tiny = smallest_normal(DTYPES[self.call.dtype])
+        sizes = (magnitude(self.call.arrays[name]) for name in self.call.primitive.factors)
+        return any(((size > 0) & (size < tiny)).any() for size in sizes)
+
     @cached_property
     def meets_padding(self) -> Array | bool:
         """Outputs where padding, if multiplied, would meet a non-finite value."""

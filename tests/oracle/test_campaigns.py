@@ -71,7 +71,7 @@ def test_a_lost_worker_of_our_own_costs_no_case(kernel):
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_the_command(kernel, sent):
     kernel("""\
-        if calls == 210:
+        if calls == 400:
             open("pids.new", "w").write(f"{os.getpid()} {os.getppid()} {worker}")
             os.rename("pids.new", "pids")
             ctypes.PyDLL(None).sleep(600)

@@ -45,7 +45,7 @@ def test_a_tail_is_shrunk_located_and_replayed(kernel):
             "past the end",
         ),
         ("if c > 9 and x.flags.c_contiguous: x[...] = 0", "memory", "wrote to its input x"),
-        ("if k > 9: y[:, 1] = np.empty(n, np.float32)", "wrong", "poison"),
+        ("if k > 9: y[:, 1] = np.empty(4000, np.float32)[0]", "wrong", "poison"),
         ("if k > 4 and y.size and calls % 5 == 0: y[0, 0] += 1e3", "unstable", "call to call"),
         ("if calls == 40: y = np.full_like(y, 7)", "unstable", "did not fail again"),
         ("if not w.flags.c_contiguous: y = -y", "wrong", "when w is contiguous"),
