@@ -16,6 +16,7 @@ _LIBC.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _GUARD = 256 * mmap.PAGESIZE  # wide enough that an overrun by a whole row or plane still lands in it
 _MARGIN = 4096  # of poison on a side that touches no guard page
 _M_PERTURB = -6
+_MALLOPT = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int)
 _NUMPY_CACHED_BYTES, _NUMPY_CACHE_DEPTH = 1024, 8
 
 
@@ -83,7 +84,11 @@ def _guarded(size: int) -> Array:
 def poison_heap() -> None:
     """From now on glibc's malloc fills what it returns with 255 ^ 256, whose low byte is the poison."""
     with suppress(AttributeError):
-        _LIBC.mallopt(_M_PERTURB, 256)
+        _LIBC.dlvsym.restype = ctypes.c_void_p
+        # The checking allocator's own mallopt answers only to a versioned name: x86-64's, or aarch64's.
+        addresses = [_LIBC.dlvsym(None, b"mallopt", version) for version in (b"GLIBC_2.2.5", b"GLIBC_2.17")]
+        for mallopt in (_LIBC.mallopt, *map(_MALLOPT, filter(None, addresses))):
+            mallopt(_M_PERTURB, 256)
 
 
 def fill_numpy_cache(size: int) -> None:

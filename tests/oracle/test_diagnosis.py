@@ -46,6 +46,11 @@ def test_a_tail_is_shrunk_located_and_replayed(kernel):
         ),
         ("if c > 9 and x.flags.c_contiguous: x[...] = 0", "memory", "wrote to its input x"),
         ("if k > 9: y[:, 1] = np.empty(4000, np.float32)[0]", "wrong", "poison"),
+        (
+            "if k > 9: z = np.empty(3000, 'B'); ctypes.memset(z.ctypes.data, 0, 3004); del z",
+            "crash",
+            "free()",
+        ),
         ("if k > 4 and y.size and calls % 5 == 0: y[0, 0] += 1e3", "unstable", "call to call"),
         ("if calls == 40: y = np.full_like(y, 7)", "unstable", "did not fail again"),
         ("if not w.flags.c_contiguous: y = -y", "wrong", "when w is contiguous"),
