@@ -23,6 +23,7 @@ SPECIALS = (
     "-inf",
     "mixed",
     "nan_bits",
+    "scattered",
     "nan_block",
     "-inf_block",
     "lowest_block",

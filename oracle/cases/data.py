@@ -44,8 +44,9 @@ def build_call(case: Case) -> Call:
         call = Call(op, case.problem, arrays, options, "random" if case.data == "random" else "any")
     if op.model == "routed":
         arrays["x"] = _competitors(case, stream)
-    if case.special and case.special_in in arrays:
-        plant(case.special, arrays[case.special_in], stream)
+    for name, array in arrays.items():
+        if case.special and (name == case.special_in or case.special == "scattered"):
+            plant(case.special, array, stream)
     repeats = [
         (tensor, layout) for tensor, layout in case.layouts if layout in REPEATING and tensor in arrays
     ]

@@ -143,7 +143,7 @@ def _window(choose: Choices, kind: type[Problem], family: str, ranks: tuple[int,
     strides = choose.weighted(
         {"one": 38, "two": 20, "each": 27, "wide": 8, "kernel": 25 if kind is Pool else 4}
     )
-    pads = choose.weighted({"none": 26, "same": 22, "even": 18, "uneven": 19, "large": 8, "negative": 7})
+    pads = choose.weighted({"none": 26, "same": 22, "even": 18, "uneven": 19, "large": 8, "negative": 10})
     is_dilated, is_square, ceil_mode = (
         choose.chance(27),
         choose.chance(25),

@@ -31,8 +31,8 @@ _INTEGER_DATA = {
     "sparse": 6,
 }
 _SPECIALS = {
-    "nan": 22, "inf": 20, "-inf": 12, "mixed": 8, "nan_bits": 9, "nan_block": 6, "-inf_block": 9,
-    "lowest_block": 7, "zero_block": 7,
+    "nan": 22, "inf": 20, "-inf": 12, "mixed": 8, "nan_bits": 9, "nan_block": 6, "-inf_block": 12,
+    "lowest_block": 7, "zero_block": 7, "scattered": 30,
 }  # fmt: skip
 _LAYOUTS = {
     "first": 30, "last": 24, "sliced": 9, "sliced_last": 8, "stepped": 6, "reversed": 6, "rsck": 4,
@@ -58,7 +58,7 @@ def draw_case(choose: Choices, capability: Capability, dtypes: tuple[str, ...], 
         settings["accuracy"] = "fast"
     if settings.get("special"):
         given = [name for name in ("bias", "multiply", "add") if settings[name] and name in capability.named]
-        settings["special_in"] = choose.pick((*op.operands * 3, *given))
+        settings["special_in"] = choose.pick((*op.operands * 2, op.operands[-1], *given))
     seed = choose.below(2**16)
     case = Case(
         op.name, dtype, problem, seed=seed, threads=threads, layouts=_layouts(choose, op.operands), **settings
@@ -86,7 +86,7 @@ def _options(choose: Choices) -> dict[str, Any]:
 def _float_settings(choose: Choices, is_pool: bool) -> dict[str, Any]:
     return {
         "data": choose.weighted(_FLOAT_DATA),
-        "special": choose.weighted(_SPECIALS) if choose.chance(28 if is_pool else 18) else None,
+        "special": choose.weighted(_SPECIALS) if choose.chance(34 if is_pool else 24) else None,
         "out_dtype": choose.weighted({None: 74, "f32": 18, "bf16": 4, "f16": 4}),
     }
 

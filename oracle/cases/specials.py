@@ -18,13 +18,23 @@ def plant(special: str, array: Array, stream: Stream) -> None:
             lowest = float(finfo(array.dtype).min)
             block[...] = lowest if special == "lowest_block" else float(special.removesuffix("_block"))
     elif special == "nan_bits":
-        # Rounding by adding to the bits carries the first into the sign, and turns the last into infinity.
-        bits = array.view(f"u{array.itemsize}")
-        ones, infinity = np.iinfo(bits.dtype).max, int(np.array(np.inf, array.dtype).view(bits.dtype))
-        bits[_position(array, stream)] = stream.pick((ones >> 1, ones, infinity + 1))
+        for pattern in _odd_nans(array):
+            array.view(f"u{array.itemsize}")[_position(array, stream)] = pattern
+    elif special == "scattered":
+        zeros = stream.signed(array.shape, 2)
+        array[zeros == 0], array[zeros == 1] = 0.0, -0.0
+        for other in stream.pick(((), (), ("nan_bits",), ("inf",), ("-inf",), ("mixed",))):
+            plant(other, array, stream)
     else:
         for value in (np.inf, -np.inf, np.nan, np.inf, -np.inf) if special == "mixed" else (float(special),):
             array[_position(array, stream)] = value
+
+
+def _odd_nans(array: Array) -> tuple[int, ...]:
+    """Rounding by adding to the bits turns the first into infinity, and carries the others out of NaN."""
+    bits = np.dtype(f"u{array.itemsize}")
+    ones, infinity = np.iinfo(bits).max, int(np.array(np.inf, array.dtype).view(bits))
+    return infinity + 1, ones, ones >> 1
 
 
 def _position(array: Array, stream: Stream) -> tuple[int, ...]:

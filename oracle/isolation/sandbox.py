@@ -194,10 +194,10 @@ def _has_checking_allocator() -> bool:
 
 def _last_words(output: str) -> str:
     """The allocator's or a sanitizer's complaint, and the line of Python that was running."""
-    lines = [line.strip() for line in output.splitlines() if line.strip() and "Extension modules" not in line]
-    fatal = next((index for index, line in enumerate(lines) if line.startswith("Fatal Python")), len(lines))
-    said = [line for line in lines if line.startswith("SUMMARY")] or lines[:fatal][-1:]
-    frames = [line for line in lines[fatal:] if line.startswith("File") and "ctypes" not in line][:1]
+    before, _, stack = output.partition("Fatal Python error")
+    lines = [line.strip() for line in before.splitlines() if line.strip()]
+    said = [line for line in lines if line.startswith("SUMMARY")] or lines[-1:]
+    frames = [line.strip() for line in stack.splitlines() if "File " in line and "ctypes" not in line][:1]
     frames = [frame for frame in frames if str(Path(__file__).parent) not in frame]
     return "".join(f"; {line[:300]}" for line in said + frames)
 
