@@ -28,7 +28,10 @@ _FAMILIES: dict[type[Problem], dict[str, int]] = {
     Linear: {"general": 70, "layer": 15, "long": 13, "empty": 2},
 }  # fmt: skip
 _BUDGETS = {400_000: 840, 2_500_000: 135, 15_000_000: 22, 80_000_000: 3}  # in multiply-adds, or their like
-_LEAST_BUDGETS = {"layer": 2_000_000, "long": 2_000_000, "large window": 2_000_000, "large image": 6_000_000}
+_LEAST_BUDGETS = {
+    "3x3": 1_000_000, "layer": 2_000_000, "long": 2_000_000, "large window": 2_000_000,
+    "large image": 6_000_000,
+}  # fmt: skip
 _ELEMENT_COST, _TAP_COST = 10, 8_000
 _TRIMMED = ("batch", "groups", "inputs", "outputs", "size", "kernel")
 
@@ -45,10 +48,10 @@ def draw_problem(
     kept = {choose.pick(trimmable), choose.pick(trimmable)}
     if family in ("3x3", "large window", "global"):
         kept |= {key for key in sizes if field_of(key) == "kernel"}
-    if family == "layer":
-        kept |= {"inputs", "outputs"} if choose.chance(60) else set()
-        if kind is not Linear and choose.chance(65):
-            _perturb(choose, sizes)
+    if family in ("layer", "3x3", "pointwise") and choose.chance(60):  # fast paths want wide channels
+        kept = {"inputs", "outputs", *(key for key in sizes if field_of(key) == "kernel")}
+    if family in ("layer", "3x3") and kind is not Linear and choose.chance(65 if family == "layer" else 25):
+        _perturb(choose, sizes)
     if family == "overhang":
         _overhang(choose, sizes)
     if family == "large image":
@@ -70,11 +73,12 @@ def draw_problem(
 
 def _perturb(choose: Choices, sizes: Sizes) -> None:
     """Fast paths test for a usual layer, and forget to test one thing."""
-    field = choose.pick(
-        [name for name in ("inputs", "outputs", "groups") if name in sizes] + list(AXIS_FIELDS)
-    )
+    counts = [name for name in ("inputs", "outputs", "groups") if name in sizes]
+    field = choose.pick([*counts, *AXIS_FIELDS, "stride", "dilation", "dilation"])
     if field in sizes:
-        sizes[field] = choose.between(2, 4) if field == "groups" else sizes[field] + choose.between(-8, 8)
+        sizes[field] = (
+            choose.between(2, 4) if field == "groups" else max(1, sizes[field] + choose.between(-8, 8))
+        )
         return
     axes = range(sizes["rank"]) if choose.chance(40) else [choose.below(sizes["rank"])]
     step = choose.pick((1, 1, 2, -1))
@@ -119,7 +123,7 @@ def _count(choose: Choices) -> int:
 
 def _channels(choose: Choices, kind: type[Problem], family: str) -> Sizes:
     inputs, outputs, groups = _count(choose), _count(choose), 1
-    if family == "layer":
+    if family == "layer" or (family == "3x3" and choose.chance(25)):
         inputs, outputs = (choose.pick((16, 32, 32, 64, 64, 64, 128, 256, 512, 1024)) for _ in range(2))
     if family == "depthwise":
         groups, inputs, outputs = inputs, 1, choose.pick((1, 1, 1, 1, 1, 2, 3))
@@ -233,9 +237,15 @@ def _length(choose: Choices, family: str) -> int:
 def _trim(
     choose: Choices, sizes: Sizes, trimmable: list[str], kept: set[str], budget: int, effort: float
 ) -> None:
+    is_wide = {"inputs", "outputs"} <= kept
     while _cost(sizes, effort) > budget:
         # The narrowest sizes are spared for as long as possible: at 1, an axis tests nothing.
-        for floor, spared in ((3, kept), (1, kept), (1, set())):
+        for floor, spared in (
+            (3, kept),
+            (128, kept - {"inputs", "outputs"} if is_wide else kept),
+            (1, kept),
+            (1, set()),
+        ):
             if keys := [key for key in trimmable if sizes[key] > floor and key not in spared]:
                 key = choose.pick(keys)
                 sizes[key] = choose.between(max(1, sizes[key] // 8), max(sizes[key] // 2, floor))
