@@ -76,7 +76,7 @@ class Sandbox:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._child = _child_for(source, checks_heap=True)
-        self._checks_heap = True
+        self._checks_heap, self._is_abandoned = True, False
         self._warm: set[tuple[str, str]] = set()
         self.paces: dict[str, Pace] = defaultdict(Pace)
         self.history: deque[Case] = deque(maxlen=_HISTORY)  # what the present process has run
@@ -140,6 +140,11 @@ class Sandbox:
     def restart(self) -> None:
         self._child.retire()
 
+    def abandon(self) -> None:
+        """Safe from any thread: the call in progress ends, and each later one raises OutOfTime."""
+        self._is_abandoned = True
+        self._child.kill()
+
     def close(self) -> None:
         self._child.close()
 
@@ -158,6 +163,8 @@ class Sandbox:
         return timeout * (2 if case.calls in ("twice", "reused") else 1) + (case.calls == "many")
 
     def _start(self) -> None:
+        if self._is_abandoned:
+            raise OutOfTime
         if self._child.is_running:
             return
         self._warm.clear()

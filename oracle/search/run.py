@@ -7,7 +7,7 @@ import subprocess
 import time as clock
 import uuid
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -28,12 +28,13 @@ from .listed import Shapes, listed_shards, read_shapes
 from .records import SAVED_FOLDER, Known, SavedCases, read_known
 from .report import Report
 from .schedule import Schedule
-from .session import Job, Session, close_sessions
+from .session import Job, Session, abandon_sessions, close_sessions
 from .shard import Shard, describe
 
 Location = str | os.PathLike[str]
 
 _CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1200, 4000, 60.0
+_MOST_THREADS = 4
 _ALL_DTYPES = ("f32", "bf16", "f16", "int8")
 
 
@@ -82,7 +83,11 @@ def verify(
     observer.started(report)
     with ExitStack() as resources:
         resources.callback(close_sessions, job)
+        if executor is None and listed and slots <= _MOST_THREADS:
+            # Real layers keep the checker inside NumPy, where threads run side by side and start at once.
+            executor = resources.enter_context(ThreadPoolExecutor(slots))
         executor = _ready(executor, slots, resources)
+        resources.callback(abandon_sessions, job)
         try:
             deadline = started + (time or inf)
             # Every worker loads the backend now, side by side.

@@ -42,6 +42,7 @@ class Session:
 
 
 _lock = threading.Lock()
+_busy: set[Session] = set()
 _idle: dict[Session, threading.Timer] = {}
 
 
@@ -51,16 +52,26 @@ def session_for(job: Job) -> Iterator[Session]:
         session = next((each for each in _idle if each.job.identity == job.identity), None)
         if session is not None:
             _idle.pop(session).cancel()
-    session = session or Session(job)
+        session = session or Session(job)
+        _busy.add(session)
     try:
         yield session
     except BaseException:
         session.sandbox.close()
         raise
+    finally:
+        _busy.discard(session)
     with _lock:
         timer = _idle[session] = threading.Timer(_IDLE_SECONDS, _close, [session])
         timer.daemon = True
         timer.start()
+
+
+def abandon_sessions(job: Job) -> None:
+    """Stops the shards that threads of this process are running."""
+    for session in list(_busy):
+        if session.job.identity == job.identity:
+            session.sandbox.abandon()
 
 
 def close_sessions(job: Job) -> None:

@@ -57,7 +57,8 @@ def describe(job: Job, deadline: float) -> dict[str, Capability]:
 
 
 def run_shard(job: Job, shard: Shard, faults: list[Finding], deadline: float) -> Progress:
-    with session_for(job) as session, _blas().limit(limits=1, user_api="blas"):
+    _use_one_blas_thread()
+    with session_for(job) as session:
         return _Run(session, shard, faults, deadline).run()
 
 
@@ -175,6 +176,11 @@ class _Run:
         session.seconds_on_repeats += 0 if is_new else time.monotonic() - started
         session.sandbox.deadline = self._deadline
         return fault
+
+
+def _use_one_blas_thread() -> None:
+    """Every worker has a core already. In the caller's own process, `verify` restores the setting."""
+    _blas().limit(limits=1, user_api="blas")
 
 
 @cache

@@ -88,6 +88,21 @@ def test_no_process_outlives_the_command(kernel, sent):
         assert report["checked"] > 0
 
 
+def test_ctrl_c_ends_a_list_in_the_middle_of_a_call(kernel):
+    class Interrupter(Observer):
+        def progressed(self, report, fraction):
+            if Path("pid").exists():
+                signal.raise_signal(signal.SIGINT)
+
+    kernel(
+        "if n > 1: open('p', 'w').write(str(os.getpid())); os.rename('p', 'pid'); time.sleep(600)",
+        timeout=600,
+    )
+    report = verify("mine.py", shapes="mb2ic3oc4", observer=Interrupter())
+    assert (report.interrupted, report.findings) == (True, [])
+    assert not is_alive(Path("pid").read_text())
+
+
 def test_time_ends_a_run_in_the_middle_of_a_slow_call(kernel):
     report = verify(kernel("time.sleep(600)", timeout=600), time=3, jobs=1)
     assert (report.checked, report.findings, report.passed) == (0, [], False)
