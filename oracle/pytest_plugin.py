@@ -7,6 +7,7 @@
 pytest loads this module in every project, so the gate itself is imported only when a test asks for it.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -40,7 +41,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         and backend.endswith(".py")
         and (metafunc.definition.path.parent / backend).is_file()
     ):
-        backend = metafunc.definition.path.parent / backend
+        backend = os.path.relpath(metafunc.definition.path.parent / backend)
     rows = rows_of(backend, options.pop("ops", None), options.pop("dtypes", None))
     items = [options | {"backend": backend, "ops": op, "dtypes": dtype} for op, dtype in rows]
     metafunc.parametrize("kernelgate", items, indirect=True, ids=["-".join(row) for row in rows])

@@ -73,11 +73,8 @@ def _parse_known(document: dict[str, Any], backend: str) -> Known:
             raise GateError(f"{table!r} is not understood; write [[accept]] and [[finding]] tables")
         for number, entry in enumerate(entries, 1):
             try:
-                _read_entry(
-                    table,
-                    entry,
-                    known if os.path.normpath(str(entry.get("backend", backend))) == backend else Known(),
-                )
+                applies = os.path.abspath(str(entry.get("backend", backend))) == os.path.abspath(backend)
+                _read_entry(table, entry, known if applies else Known())
             except ValueError as error:
                 raise GateError(f"[[{table}]] number {number}: {error}") from None
     return known

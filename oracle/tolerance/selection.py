@@ -34,7 +34,8 @@ class Winners:
             admitted[outputs] |= (indices[outputs] == tap) & self._may_win(
                 self._x[inputs], self._maxima[outputs]
             )
-        return admitted | self._unfound(self._maxima)
+        is_in_window = (indices >= 0) & (indices < self._problem.taps)
+        return admitted | (self._unfound(self._maxima) & is_in_window)
 
     def doubtful_gradient(self, dy: Array) -> Radius:
         """For each input, the size of the gradients that it may or may not take."""
