@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...problems import ACTIVATIONS, Array, Conv, Linear, Padding, PerAxis, Pool, Shape, check_choice
+from ..declaration import supports
 from .common import import_extra, skip_if
 
 jax = import_extra("jax", "jax")
@@ -70,6 +71,7 @@ def max_pool(
     return np.asarray(_compiled(_max_pool, Pool.forward(x.shape, kernel_size, stride, padding, dilation))(x))
 
 
+@supports(padding="nonnegative")
 def max_pool_backward(
     dy: Array, x: Array, *, kernel_size: PerAxis, stride: PerAxis | None = None, padding: Padding = 0
 ) -> Array:
