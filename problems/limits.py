@@ -11,6 +11,4 @@ MAX_INCLUDE_DEPTH = 32  # of batch files within batch files
 MAX_INCLUDES = 2_000  # in all, for one list
 MAX_LIST_ENTRIES = 1_000_000  # words in a list with its includes; also its problems, options multiplied out
 MAX_CHECKED_ELEMENTS = 2**31  # in all the tensors of one case that the gate builds
-MAX_OPENCL_INDEX = (
-    2**30
-)  # elements in one image, or weights, on an OpenCL device: its kernels index in 32 bits
+MAX_OPENCL_INDEX = 2**30  # elements in one image, or the weights; the OpenCL kernels index in 32 bits
