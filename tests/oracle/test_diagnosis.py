@@ -1,5 +1,7 @@
 """The gate on kernels with one planted fault each: it finds, shrinks, names and explains."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from kernelgate import verify
@@ -9,7 +11,10 @@ TAIL = "if k > 16 and k % 16 == 3: y[:, -3:] = 0"
 
 
 def search(backend, **options):
-    return verify(backend, **{"seed": 1, "cases": 300, "jobs": 1, "saved": None} | options)
+    with ThreadPoolExecutor(1) as thread:  # spares each test the start of a worker
+        return verify(
+            backend, executor=thread, **{"seed": 1, "cases": 300, "jobs": 1, "saved": None} | options
+        )
 
 
 def first(backend, **options):
@@ -52,7 +57,7 @@ def test_a_tail_is_shrunk_located_and_replayed(kernel):
             "free()",
         ),
         ("if k > 4 and y.size and calls % 5 == 0: y[0, 0] += 1e3", "unstable", "call to call"),
-        ("if calls == 40: y = np.full_like(y, 7)", "unstable", "did not fail again"),
+        ("if calls in (40, 140, 240): y = np.full_like(y, 7)", "unstable", "did not fail again"),
         ("if not w.flags.c_contiguous: y = -y", "wrong", "when w is contiguous"),
         ("if k > 3: y = y.T", "wrong", "must be"),
         ("if x.size and (x.strides[0] >= 2**31): y = y + 1", "wrong", "when x is contiguous"),
