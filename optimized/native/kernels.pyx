@@ -25,7 +25,7 @@ include "loops/lane_tile.pxi"
 include "loops/lanes.pxi"
 include "loops/winograd_transforms.pxi"
 include "loops/winograd.pxi"
-include "loops/pool_sweep.pxi"
+include "loops/sweep.pxi"
 include "loops/pooling.pxi"
 include "loops/peak.pxi"
 

@@ -50,9 +50,9 @@ def _transposed_weights(job: Job) -> View:
 
 def backward_phases(job: Job) -> list[Job]:
     """Backward data as stride-1 correlations of dy, one per phase of the stride: no zeros are inserted."""
-    phases, transposed = [], _transposed_weights(job)
+    phases, turned = [], _transposed_weights(job)
     for axes in product(*map(_axis_phases, job.windows)):
-        target, weights = job.target, transposed
+        target, weights = job.target, turned
         for axis, (inputs, taps, _) in enumerate(axes, start=D):
             target, weights = target.sliced(axis, inputs), weights.sliced(axis, taps)
         windows = tuple(window for _, _, window in axes)
@@ -67,6 +67,27 @@ def backward_phases(job: Job) -> list[Job]:
             )
         )
     return phases
+
+
+def correlations(job: Job, backward: bool) -> list[Job]:
+    return backward_phases(job) if backward else [without_skipped_inputs(job)]
+
+
+def transposed(job: Job, backward: bool) -> list[Job]:
+    """The planar kernel's form: backward data as it is, or a stride-1 convolution with its filter flipped."""
+    if backward:
+        target = job.target
+        for axis, window in enumerate(job.windows, start=D):
+            target = target.sliced(axis, range(window.size))
+        swapped = replace(job, target=target, group_in=job.group_out, group_out=job.group_in)
+        return [replace(swapped, weights=_transposed_weights(job))] if target.elements else []
+    job = without_skipped_inputs(job)
+    source, weights, windows = job.source, job.weights, []
+    for axis, window in enumerate(job.windows, start=D):
+        source = source.sliced(axis, range(window.size))
+        weights = weights.sliced(axis, range(window.kernel)[::-1])
+        windows.append(replace(window, before=int(window.span(1)) - 1 - window.before))
+    return [replace(job, source=source, weights=weights, windows=tuple(windows))]
 
 
 def with_operands_swapped(job: Job) -> Job:

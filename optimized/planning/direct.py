@@ -9,7 +9,7 @@ from .jobs import Job, Word
 from .packing import with_panels
 from .request import Machine, Request, Step
 from .shares import Division, ceil_div, round_up
-from .views import GROUP, C, D, N, Type
+from .views import GROUP, C, D, H, N, Type
 
 
 def channel_blocks(job: Job, parts: int) -> dict[int, int]:
@@ -111,22 +111,24 @@ def direct(job: Job, request: Request, padded: bool = False, im2col: bool = Fals
 
 
 def planar(job: Job, request: Request) -> Step:
+    """For a job in the form of `correlations.transposed`."""
     machine = request.machine
-    job = with_panels(replace(job, padded=True), job.group_out)
-    rows = min(job.group_out, 6)
-    width = min(machine.accumulators // rows, 4)
+    job = with_panels(job, job.group_out)
+    width = min(machine.accumulators // min(job.group_out, 6), 4)
     per_vector = max(job.group_out * width / 2, 4, (1.5 * width + job.group_out) / 2) / width
+    strides = {axis: window.stride for axis, window in enumerate(job.windows, start=D)}
 
     def price(blocks: dict[int, int]) -> Step:
         division = output_division(job, machine, blocks | {GROUP: 1})
-        inputs, pixels = cost.block_inputs(job, division, True), cost.block_pixels(division)
-        computed = inputs * division.mean_block[D + 1] / job.windows[1].span(division.mean_block[D + 1])
-        cycles = cost.TASK + ceil(computed / machine.lanes) * job.taps * (job.group_in + 1) * per_vector
-        cycles += (
-            inputs * job.group_in * (1.5 if job.group_in < machine.lanes else 0.6)
-            + 2 * pixels * job.group_out
-        )
+        division = replace(division, units={**division.units, **strides})
+        block = division.mean_block
+        spans = [(block[axis] + w.span(1) - 1) / w.stride for axis, w in enumerate(job.windows, start=D)]
+        inputs = block[N] * prod(spans)
+        computed = inputs - spans[2] * (spans[1] - block[H] / strides[H])
+        cycles = ceil(computed / machine.lanes) * job.taps * (job.group_in + 1) * per_vector
+        cycles += inputs * job.group_in * (1.5 if job.group_in < machine.lanes else 0.6)
+        cycles += cost.TASK * prod(strides.values()) + 2 * cost.block_pixels(division) * job.group_out
         cycles += cost.spill_cycles(machine, 4 * inputs * job.group_in, 2)
         return Step("planar", job, division, division.longest_share * cycles)
 
-    return cost.best_blocking(cost.pixel_blocks(cost.pixel_extents(job.target), 4096), price)
+    return cost.best_blocking(cost.pixel_blocks(cost.pixel_extents(job.target), 8192), price)

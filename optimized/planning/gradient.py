@@ -43,7 +43,7 @@ def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) 
         cycles = taps * (cost.product_cycles(machine, channels, columns, useful * depth) + listing)
     cycles += cost.copy_cycles(machine, job.source, inputs, channels)
     cycles += cost.copy_cycles(machine, job.target, pixels, columns)
-    cycles += cost.spill_cycles(machine, 4 * (inputs * channels + pixels * columns), taps)
+    cycles += cost.spill_cycles(machine, 4 * inputs * channels, taps)
     return cost.TASK + division.mean_block[GROUP] * (cycles + cost.TASK)
 
 
@@ -51,7 +51,7 @@ def _channel_blocks(job: Job, machine: Machine, members: int) -> dict[int, int]:
     """Blocks that fit the cache, cut further until there is one for each member of a team."""
     side = round_up(max(isqrt(machine.cache) // 4, 1), 32)
     blocks = {GROUP: max(min(side // max(job.group_in, job.group_out), job.groups // members), 1)}
-    blocks |= {C: round_up(side, job.panels.width), INPUT: side, FILTER_ROW: job.windows[1].kernel}
+    blocks |= {C: round_up(job.group_out, job.panels.width), INPUT: side, FILTER_ROW: job.windows[1].kernel}
     extents = {GROUP: job.groups, C: job.group_out, INPUT: job.group_in, FILTER_ROW: job.windows[1].kernel}
     for axis, least in ((C, job.panels.width), (INPUT, 16), (FILTER_ROW, 1)):
         others = prod(ceil_div(extents[other], blocks[other]) for other in blocks if other != axis)
@@ -66,8 +66,8 @@ def weight_gradient(job: Job, request: Request, layouts: Iterable[tuple[int, int
     """`layouts` are the candidates for (number of teams, axis that their members split)."""
     machine, force = request.machine, request.force
     job = with_panels(job, machine.panel_width(job.group_out))
-    inputs_outermost = force.loop_order != "out_channels"
-    job = replace(job, panel_block=job.panels.count if inputs_outermost else 1)
+    inputs_outermost = force.loop_order == "in_channels"
+    job = replace(job, panel_block=job.panels.count if inputs_outermost else 2)
     order = (GROUP, INPUT, C, FILTER_ROW) if inputs_outermost else (GROUP, C, INPUT, FILTER_ROW)
     useful = prod(map(cost.useful_share, job.windows))
 
@@ -87,7 +87,10 @@ def weight_gradient(job: Job, request: Request, layouts: Iterable[tuple[int, int
 
     wanted = job.group_in < 24 or useful > 0.97 if force.padded is None else force.padded
     padded = wanted and is_compact(job.windows)
-    return cost.cheapest(blocked(teams, split, replace(job, padded=padded)) for teams, split in layouts)
+    # Pixels that lie far apart, as the micro-kernel steps through them, would evict each other.
+    near = abs(job.source.stride[W]) * job.windows[2].stride <= 1024
+    job = replace(job, padded=padded, source=job.source.usable(near and not (padded and job.has_padding)))
+    return cost.cheapest(blocked(teams, split, job) for teams, split in layouts)
 
 
 def task_list(job: Job, request: Request) -> Step:

@@ -1,4 +1,4 @@
-"""The quick int8 product, for weights that are proved unable to saturate it."""
+"""Quicker ways to an exact int8 sum than pairs of 16-bit words, and when each is safe."""
 
 from dataclasses import replace
 
@@ -8,11 +8,20 @@ from ...problems import Array
 from .jobs import Job, Word
 from .views import Slot, Type, View
 
+EXACT_TERMS = 2**24 // (255 * 128)
+
 
 def cannot_saturate(w: Array) -> bool:
     """The instruction adds two adjacent u8 x s8 products in 16 bits, which holds 255 * 128 either way."""
     first, second = w[:, 0:-1:2].astype(np.int16), w[:, 1::2]
     return bool(np.all(np.abs(first + second) <= 128))
+
+
+def as_floats(job: Job) -> Job:
+    """Integer sums of up to EXACT_TERMS terms fit in 24 bits, so f32 arithmetic gets them exactly."""
+    if job.word == Word.FLOAT or job.taps * job.group_in > EXACT_TERMS:
+        return job
+    return replace(job, word=Word.FLOAT, per_word=1)
 
 
 def as_byte_quads(job: Job, w: Array) -> tuple[Job, dict[Slot, Array]]:

@@ -12,8 +12,8 @@ from .views import Record, Slot, View
 # What the micro-kernel multiplies in each 32 bits: an f32, two s16, or four bytes.
 Word = IntEnum("Word", "FLOAT PAIR QUAD", start=0)
 Activation = IntEnum("Activation", "IDENTITY RELU SIGMOID PADE_SIGMOID", start=0)
-# ROUTE and SPREAD are the gradients of a maximum and of an average.
-Pooling = IntEnum("Pooling", "MAXIMUM ARGMAX AVERAGE ROUTE SPREAD", start=0)
+# FILTER is a depthwise convolution. The last three are the gradients of a maximum, an average and a filter.
+Pooling = IntEnum("Pooling", "MAXIMUM ARGMAX AVERAGE FILTER ROUTE SPREAD FILTER_BACK", start=0)
 
 
 @dataclass(frozen=True)

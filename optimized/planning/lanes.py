@@ -5,16 +5,17 @@ from dataclasses import replace
 from math import ceil, prod
 
 from . import cost
+from .integer import as_floats
 from .jobs import Job, Panels, Word
 from .request import Machine, Request, Step
 from .shares import Division, ceil_div, round_up
-from .views import C, N, W
+from .views import C, H, N, W
 
 _LARGEST_FILTER_IN_PLACE = 49  # taps; past it, rows that lie a tensor's pitch apart evict each other
 
 
 def _prepared(job: Job, machine: Machine) -> Job:
-    channels, lanes = job.target.size[C], machine.lanes
+    job, channels, lanes = as_floats(job), job.target.size[C], machine.lanes
     aligned = channels % lanes == 0
     expands = job.group_in > 1 or job.group_out > 1
     whole_groups = job.group_in == job.group_out and (lanes % job.group_in == 0 or job.group_in % lanes == 0)
@@ -31,15 +32,18 @@ def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) 
     images, channels = division.mean_block[N], division.mean_block[C]
     vectors = ceil(channels / machine.lanes)
     pixels, inputs = cost.block_pixels(division) / images, cost.block_inputs(job, division, False) / images
-    tile = min(division.mean_block[W], 12)
+    tile, across = min(division.mean_block[W], 12), job.windows[2]
+    per_term = 0.7 if across.stride == across.dilation == 1 < across.kernel else 1.1
     cycles = (
-        pixels * vectors * (useful * job.taps * job.group_in * max(0.55, 1.4 / tile) + 1.5)
+        pixels * vectors * (useful * job.taps * job.group_in * max(per_term, 2 / tile) + 4)
         + pixels / tile * 40
     )
     cycles += cost.copy_cycles(machine, job.source, inputs, channels * job.group_in / job.group_out)
     cycles += cost.copy_cycles(machine, job.target, pixels, channels)
     cycles += 1.5 * cost.block_inputs(job, division, True) / images
-    held = 4 * channels * (job.taps * job.group_in + pixels + inputs)
+    rows = min(job.windows[1].span(1) / division.mean_block[H], 1) if job.source.in_place else 1
+    held = 4 * channels * (job.taps * job.group_in + rows * inputs + pixels * (not job.target.in_place))
+    cycles += 4 * job.taps * job.group_in * vectors * bool(division.teams)  # to update the sums
     if job.group_in > 1 or job.group_out > 1:
         cycles += inputs * vectors * (2 * job.group_in + 2)
         held += 4 * channels * inputs * job.group_in

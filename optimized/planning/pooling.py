@@ -1,16 +1,20 @@
-"""Blocking for pooling, forward and backward."""
+"""Blocking for the sweeps: pooling and small depthwise filters, forward and backward."""
 
 from dataclasses import replace
 from math import ceil, prod
 
 from . import cost
+from .integer import as_floats
+from .packing import panel_step
 from .jobs import Job, Panels, Pooling
 from .request import Machine, Request, Schedule, Step
 from .shares import Division, ceil_div, round_up
 from .views import C, D, H, N, Slot, Type, View, W, dense_strides
 
 _CYCLES_PER_TERM = {
-    Pooling.MAXIMUM: 1.0,
+    Pooling.MAXIMUM: 0.7,
+    Pooling.FILTER: 1.0,
+    Pooling.FILTER_BACK: 1.0,
     Pooling.ARGMAX: 2.0,
     Pooling.AVERAGE: 0.7,
     Pooling.ROUTE: 1.3,
@@ -27,7 +31,7 @@ def _usable(view: View, machine: Machine) -> View:
 def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) -> float:
     pixels, channels = cost.block_pixels(division), division.mean_block[C]
     blocks = [division.mean_block[axis] for axis in (D, H, W)]
-    if job.pooling in (Pooling.ROUTE, Pooling.SPREAD):
+    if job.pooling >= Pooling.ROUTE:
         held = [
             min((size + w.span(1) - 1) / w.stride, w.outputs)
             for size, w in zip(blocks, job.windows, strict=True)
@@ -40,7 +44,7 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
     vectors = ceil(channels / machine.lanes)
 
     def sweep(targets: float, terms: float) -> float:
-        return targets * (vectors * (terms * _CYCLES_PER_TERM[job.pooling] + 1.5) + 2 * terms + 12)
+        return targets * (vectors * (terms * _CYCLES_PER_TERM[job.pooling] + 1.5) + terms + 4)
 
     stored = inputs + pixels
     if kernel == "scatter":
@@ -87,6 +91,16 @@ def _step(kernel: str, job: Job, machine: Machine) -> Step:
         else [channels, ceil_div(channels, machine.threads), 32]
     )
     return cost.cheapest(map(blocked, {round_up(min(chunk, channels, 2048), 16) for chunk in chunks}))
+
+
+def depthwise(request: Request) -> Schedule:
+    """A small filter as a weighted window, which streams through memory in order at any stride."""
+    job, machine = as_floats(request.job), request.machine
+    mode = Pooling.FILTER_BACK if request.op == "conv_backward_data" else Pooling.FILTER
+    panels = Panels(round_up(job.groups, machine.lanes), 1, job.taps, 1)
+    job = replace(job.writing_in_place(job.groups % machine.lanes == 0), pooling=mode, panels=panels)
+    step = replace(_step("pool", job, machine), waits=True)
+    return Schedule((panel_step("pack", job, machine), step), panels.size)
 
 
 def pool(request: Request, kernel: str = "pool", separable: bool = False) -> Schedule:

@@ -7,17 +7,18 @@ from typing import Any
 
 from ...problems import Conv, Pool, Problem, ProblemError, check_choice
 from . import gradient, linear
-from .correlations import backward_phases, with_operands_swapped, without_skipped_inputs
+from .correlations import correlations, transposed, with_operands_swapped, without_skipped_inputs
 from .direct import direct, planar
-from .integer import as_byte_quads, cannot_saturate
+from .integer import EXACT_TERMS, as_byte_quads, cannot_saturate
 from .jobs import Job, Window, is_compact
 from .lanes import lanes, lanes_gradient
 from .packing import clear_step, panel_step
-from .pooling import pool
+from .pooling import depthwise, pool
 from .request import Request, Schedule, Step
 from .shares import round_up
 from .winograd import winograd, winograd_gradient
 
+Rewrite = Callable[[Job, bool], list[Job]]
 Blocking = Callable[[Job, Request], Step]
 
 
@@ -29,10 +30,10 @@ class Strategy:
     accuracy: str = "strict"
 
 
-def _forward(blocking: Blocking, request: Request) -> Schedule:
+def _forward(blocking: Blocking, request: Request, rewrite: Rewrite = correlations) -> Schedule:
     """Packs the weights of each correlation, then runs them all."""
     job, machine = request.job, request.machine
-    jobs = backward_phases(job) if request.op == "conv_backward_data" else [without_skipped_inputs(job)]
+    jobs = rewrite(job, request.op == "conv_backward_data")
     packs: list[Step] = []
     products: list[Step] = []
     size = 0
@@ -69,7 +70,7 @@ def _byte_quads(request: Request) -> Schedule | None:
     job, constants = as_byte_quads(request.job, request.weights)
     schedule = _forward(partial(direct, padded=job.fill != 0), replace(request, job=job))
     # Each word holds twice the channels, but takes two multiplications.
-    steps = tuple(replace(step, cost=1.7 * step.cost) for step in schedule.steps)
+    steps = tuple(replace(step, cost=1.5 * step.cost) for step in schedule.steps)
     return replace(schedule, steps=steps, constants=constants)
 
 
@@ -94,7 +95,11 @@ def _few_outputs(problem: Conv) -> bool:
 
 
 def _few_inputs(problem: Conv) -> bool:
-    return problem.in_channels <= 6 * problem.groups and _compact(problem)
+    return problem.in_channels <= 6 * problem.groups and max(problem.stride) <= 4 and _compact(problem)
+
+
+def _depthwise(problem: Conv) -> bool:
+    return problem.in_channels == problem.out_channels == problem.groups and problem.taps <= EXACT_TERMS
 
 
 def _three_by_three(problem: Conv) -> bool:
@@ -114,6 +119,7 @@ def _winograd(
     }
 
 
+_planar = partial(_forward, planar, rewrite=transposed)
 _COMPACT = "a moderate dilation"
 _NARROW = f"several groups of at most 16 channels, and {_COMPACT}"
 _ANY_WORD = {
@@ -121,18 +127,19 @@ _ANY_WORD = {
     "direct_padded": Strategy(partial(_forward, partial(direct, padded=True)), _compact, _COMPACT),
     "im2col": Strategy(partial(_forward, partial(direct, im2col=True)), _compact, _COMPACT),
     "lanes": Strategy(partial(_forward, lanes), _narrow, _NARROW),
+    "sweep": Strategy(depthwise, _depthwise, f"one channel a group, and at most {EXACT_TERMS} taps"),
 }
 _POOLING = {"window": Strategy(pool), "separable": Strategy(partial(pool, separable=True))}
 
 STRATEGIES: dict[str, dict[str, Strategy]] = {
     "conv": {
         **_ANY_WORD,
-        "planar": Strategy(partial(_forward, planar), _few_outputs, "stride 1 and at most 6 outputs a group"),
+        "planar": Strategy(_planar, _few_outputs, "stride 1 and at most 6 outputs a group"),
         **_winograd(_forward, winograd),
     },
     "conv_backward_data": {
         **_ANY_WORD,
-        "planar": Strategy(partial(_forward, planar), _few_inputs, "at most 6 input channels a group"),
+        "planar": Strategy(_planar, _few_inputs, "at most 6 inputs a group, and strides up to 4"),
         **_winograd(_forward, winograd),
     },
     "conv_backward_weights": {

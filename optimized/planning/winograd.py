@@ -50,9 +50,9 @@ def winograd(job: Job, request: Request, tile: int) -> Step:
             cycles = points * cost.product_cycles(machine, tiles, columns, job.group_in)
             cycles += _staging_cycles(job, machine, division, job.group_in, columns)
             held = 4 * points * tiles * (job.group_in + min(columns, 64))
-            cycles += cost.spill_cycles(machine, held, 0.25 * ceil(columns / 64))
+            cycles += min(cost.spill_cycles(machine, held, 0.4), held / 12)
             if job.panels.size + held > machine.cache:
-                cycles += 4 * points * job.group_in * columns / cost.FAR_BYTES_PER_CYCLE / 2
+                cycles += 4 * points * job.group_in * columns / cost.FAR_BYTES_PER_CYCLE / 4
             return Step(
                 "winograd",
                 job,

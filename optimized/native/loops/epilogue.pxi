@@ -44,7 +44,7 @@ cdef inline vi post_process(bint integer, bint simple, const Job* job, const Pas
     cdef Pass p = row[0]
     cdef address* operand = p.operands
     cdef int activation = job.epilogue.activation, k
-    cdef bint saturate = item_size(job.target.type) == 1
+    cdef bint saturate = item_size(job.target.type) == 1, float_sums = job.word == FLOAT_WORD
     cdef vf v, zero_point = vsplat(job.epilogue.zero_point)
     cdef vf lowest = vsplat(0 if job.target.type == U8 else -128), highest = lowest + vsplat(255)
     cdef vi total, bias, overflow = visplat(0)
@@ -53,7 +53,7 @@ cdef inline vi post_process(bint integer, bint simple, const Job* job, const Pas
         for c from 0 <= c < p.width by VECTOR:
             v = vload(p.sums + c)
             if integer:
-                total = vbits(v)
+                total = vtruncate(v) if float_sums else vbits(v)
                 if operand[COMPENSATION]:
                     total = vwrapping_add(total, vbits(vload(operand[COMPENSATION] + c)))
                 if operand[BIAS]:
@@ -144,7 +144,7 @@ cdef void apply_post_ops(const Job* job, const Patch* sums, Region region, Scrat
 
 
 cdef void finish(const Job* job, const Patch* sums, Region region, Scratch* scratch) noexcept nogil:
-    if has_post_ops(&job.epilogue):
+    if has_post_ops(&job.epilogue) or job.epilogue.integer and job.word == FLOAT_WORD:
         apply_post_ops(job, sums, region, scratch)
     if not job.target.in_place:
         store_region(scratch, &job.target, sums, region)

@@ -2,7 +2,7 @@
 # channels. Here `source` is x and `target` is dy; each task adds its pixels to its team's copy.
 
 cdef struct Gradient:
-    const Job* job
+    Patch x
     Patch starts  # x, indexed by output position
     Patch dy  # the first panel
     Product product
@@ -12,7 +12,7 @@ cdef struct Gradient:
 cdef void add_pixels(Gradient* g, Region box) noexcept nogil:
     cdef Product* p = &g.product
     cdef Entry* batch = <Entry*>p.batch
-    cdef i64 n, d, h, a, b, panels, block = g.job.panel_block, run = length(box.span[W])
+    cdef i64 n, d, h, a, b, run = length(box.span[W])
     cdef bint joined = run * p.a_step == g.starts.stride[H] and run * p.b_step == g.dy.stride[H]
     p.entries, p.length = 0, run
     if joined and length(box.span[H]):
@@ -25,10 +25,7 @@ cdef void add_pixels(Gradient* g, Region box) noexcept nogil:
                 b = at(&g.dy, n, box.span[C].start, d, h, box.span[W].start)
                 batch[p.entries] = Entry(a, b)
                 p.entries += 1
-    cdef Columns some
-    for panels in range(ceil_div(g.columns.vectors, g.columns.width * block)):
-        some = some_panels(g.columns, panels * block, block)
-        multiply(p, &some)
+    multiply(p, &g.columns)
 
 
 cdef Patch fetch_panels(const Job* job, Region region, i64 size, Scratch* scratch) noexcept nogil:
@@ -40,7 +37,7 @@ cdef Patch fetch_panels(const Job* job, Region region, i64 size, Scratch* scratc
     if length(region.span[C]) % width:
         memset(<void*>(data + (count - 1) * size), 0, size)
     for panel in range(count):
-        part.span[C] = overlap(region.span[C], shifted(Span(0, width), region.span[C].start + panel * width))
+        part.span[C] = block_of(region.span[C], panel, width)
         anchor(&patch, &part, data + panel * size)
         load_region(scratch, &job.target, &patch, part, 0)
     anchor(&patch, &region, data)
@@ -61,58 +58,54 @@ cdef Region outputs_of_tap(const Job* job, Region region, const i64* tap) noexce
     return region
 
 
-cdef void weight_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
-    """Kernel. With a padded copy of x all taps form one product; without, each tap has its own pixels."""
+cdef void add_taps(const Job* job, const Task* task, Gradient* g, Region region, i64 channel, address panel) noexcept nogil:
+    """With a padded copy of x all taps form one product; without, each tap has its own pixels."""
     cdef const Window* w = job.windows
+    cdef Product* p = &g.product
+    cdef i64 t, r, s, channels = length(task.span[INPUT])
+    cdef i64 tap[3]
+    cdef address row, sums
+    p.row_count = 0
+    for t in range(w[0].kernel):
+        for r in range(task.span[FILTER_ROW].start, task.span[FILTER_ROW].stop):
+            for s in range(w[2].kernel):
+                row = at(&g.x, 0, channel, t * w[0].dilation, r * w[1].dilation, s * w[2].dilation)
+                sums = panel_row(&job.panels, panel, (t * w[1].kernel + r) * w[2].kernel + s, task.span[INPUT].start)
+                list_evenly(<address*>p.rows + p.row_count, row + g.starts.origin - g.x.origin, 4, channels)
+                list_evenly(<address*>p.sums + p.row_count, sums, p.b_step, channels)
+                p.row_count += channels
+                if not job.padded:
+                    tap[:] = [t, r, s]
+                    add_pixels(g, outputs_of_tap(job, region, tap))
+                    p.row_count = 0
+    if job.padded:
+        add_pixels(g, region)
+
+
+cdef void weight_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel. A block of x stays in the cache while dy passes, `panel_block` panels at a time."""
     cdef const Panels* panels = &job.panels
     cdef Region region = region_of(task), held = inputs_of(job, region, job.padded)
-    cdef i64 pixels = pixel_count(&region), channels = length(task.span[INPUT]), group, t, r, s
-    cdef i64 most_rows = channels * (panels.taps if job.padded else 1)
-    cdef i64 tap[3]
-    cdef address* rows = <address*>reserve(scratch, ROWS_BIN, 2 * most_rows * sizeof(address))
-    cdef address* sums = rows + most_rows
-    cdef address first
-    cdef Patch x
+    cdef i64 group, block, pixels = pixel_count(&region), step = job.panel_block * panels.width
+    cdef i64 rows = length(task.span[INPUT]) * (panels.taps if job.padded else 1)
+    cdef Span columns
     cdef Gradient g
     cdef Product* p = &g.product
-    g.job, p.word, p.rows, p.sums, p.accumulate = job, FLOAT_WORD, rows, sums, not task.first
+    p.word, p.b_step, p.accumulate = FLOAT_WORD, 4 * panels.width, not task.first
+    p.rows = <address*>reserve(scratch, ROWS_BIN, 2 * rows * sizeof(address))
+    p.sums = p.rows + rows
     p.batch = <Entry*>reserve(scratch, BATCH_BIN, pixels * sizeof(Entry))
-    p.b_step = 4 * panels.width
-    g.columns = Columns(
-        0, ceil_div(length(task.span[C]), LANES), panels.width // LANES, skewed(pixels * p.b_step), 0, panel_size(panels)
-    )
+    g.columns = Columns(0, 0, panels.width // LANES, skewed(pixels * p.b_step), 0, panel_size(panels))
     for group in range(task.span[GROUP].start, task.span[GROUP].stop):
-        region.span[C] = shifted(task.span[C], group * job.group_out)
         held.span[C] = shifted(task.span[INPUT], group * job.group_in)
-        x = fetch(scratch, SOURCE_BIN, &job.source, held, source_words(job, 4))
-        g.starts, g.dy = window_starts(job, x), fetch_panels(job, region, g.columns.b_panel_step, scratch)
-        p.a_step, p.row_count = g.starts.stride[W], 0
-        first = panel_at(job, scratch, task.copy, group, task.span[C].start)
-        for t in range(w[0].kernel):
-            for r in range(task.span[FILTER_ROW].start, task.span[FILTER_ROW].stop):
-                for s in range(w[2].kernel):
-                    list_evenly(
-                        rows + p.row_count,
-                        at(&x, 0, held.span[C].start, t * w[0].dilation, r * w[1].dilation, s * w[2].dilation)
-                        + g.starts.origin - x.origin,
-                        4,
-                        channels,
-                    )
-                    list_evenly(
-                        sums + p.row_count,
-                        panel_row(
-                            panels, first, (t * w[1].kernel + r) * w[2].kernel + s, task.span[INPUT].start
-                        ),
-                        p.b_step,
-                        channels,
-                    )
-                    p.row_count += channels
-                    if not job.padded:
-                        tap[:] = [t, r, s]
-                        add_pixels(&g, outputs_of_tap(job, region, tap))
-                        p.row_count = 0
-        if job.padded:
-            add_pixels(&g, region)
+        g.x = fetch(scratch, SOURCE_BIN, &job.source, held, source_words(job, 4))
+        g.starts = window_starts(job, g.x)
+        p.a_step = g.starts.stride[W]
+        for block in range(ceil_div(length(task.span[C]), step)):
+            columns = block_of(task.span[C], block, step)
+            region.span[C], g.columns.vectors = shifted(columns, group * job.group_out), ceil_div(length(columns), LANES)
+            g.dy = fetch_panels(job, region, g.columns.b_panel_step, scratch)
+            add_taps(job, task, &g, region, held.span[C].start, panel_at(job, scratch, task.copy, group, columns.start))
 
 
 cdef void bias_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:

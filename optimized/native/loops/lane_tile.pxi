@@ -37,53 +37,74 @@ cdef enum:
     SLIDE = 3  # adjacent taps that share each loaded input
 
 
-cdef inline void lane_tile(int word, int height, int width, const LaneProduct* given) noexcept nogil:
-    cdef LaneProduct p = given[0]
-    cdef vf totals[LANE_ROWS][LANE_SUMS]
+cdef struct Cursor:  # a place in one filter row
+    # Volatile, or GCC carries the inputs that two steps share in registers that it does not have.
+    const volatile address* pixels
+    i64 channel
+    address weights
+
+
+cdef inline void slide(
+    int word, int height, int width, int taps, vf* totals, const LaneProduct* p, Cursor* at
+) noexcept nogil:
+    """Adjacent taps at stride 1: each input is loaded once, and serves them all."""
     cdef vf weights[SLIDE]
     cdef vf x
     cdef int i, j, t
-    cdef i64 vector, row, channel, left, sliding = SLIDE if p.tap_step == 1 and p.column_step == 1 else p.taps.stop + 1
-    cdef const address* pixels
-    cdef const address* column
-    cdef address weight, sums
+    for t in range(taps):
+        weights[t] = vpin(vload(at.weights + t * p.weight_step))
+    for i in range(height):
+        for j in range(width + taps - 1):
+            x = vpin(vload(at.pixels[i * p.row_step + j] + at.channel))
+            for t in range(taps):
+                if 0 <= j - t < width:
+                    totals[i * width + j - t] = multiply_add(word, x, weights[t], totals[i * width + j - t])
+    at.pixels += taps
+    at.weights += taps * p.weight_step
+
+
+cdef inline void single_tap(
+    int word, int height, int width, vf* totals, const LaneProduct* p, Cursor* at
+) noexcept nogil:
+    cdef vf weight = vload(at.weights)
+    cdef const volatile address* column
+    cdef int i, j
+    for i in range(height):
+        column = at.pixels + i * p.row_step
+        for j in range(i * width, (i + 1) * width):
+            totals[j] = multiply_add(word, vload(column[0] + at.channel), weight, totals[j])
+            column += p.column_step
+    at.pixels += p.tap_step
+    at.weights += p.weight_step
+
+
+cdef inline void lane_tile(int word, int height, int width, const LaneProduct* given) noexcept nogil:
+    cdef LaneProduct p = given[0]
+    cdef vf totals[LANE_SUMS]
+    cdef Cursor at
+    cdef int i, j
+    cdef i64 vector, row, _step, taps = length(p.taps)
+    cdef bint slides = p.tap_step == 1 and p.column_step == 1 and taps > 1
+    cdef i64 pairs = taps * 2 % 3 if slides else 0, triples = (taps - 2 * pairs) // 3 if slides else 0
+    cdef address sums
+    p.pixels += p.taps.start * p.tap_step
     for vector in range(p.vectors):
-        for i in range(height):
-            for j in range(width):
-                totals[i][j] = vsplat(0)
+        for i in range(height * width):
+            totals[i] = vsplat(0)
         for row in range(p.row_count):
-            pixels = p.pixels + p.rows[row].pixel + p.taps.start * p.tap_step
-            channel = p.rows[row].channel + vector * p.source_vector_step
-            weight = p.rows[row].weights + vector * p.weight_vector_step + p.taps.start * p.weight_step
-            left = p.taps.stop - p.taps.start
-            while left >= sliding:
-                for t in range(SLIDE):
-                    weights[t] = vpin(vload(weight + t * p.weight_step))
-                for i in range(height):
-                    for j in range(width + SLIDE - 1):
-                        x = vpin(vload(pixels[i * p.row_step + j] + channel))
-                        for t in range(SLIDE):
-                            if 0 <= j - t < width:
-                                totals[i][j - t] = multiply_add(word, x, weights[t], totals[i][j - t])
-                pixels += SLIDE
-                weight += SLIDE * p.weight_step
-                left -= SLIDE
-            while left > 0:
-                weights[0] = vload(weight)
-                for i in range(height):
-                    column = pixels + i * p.row_step
-                    for j in range(width):
-                        totals[i][j] = multiply_add(
-                            word, vload(column[0] + channel), weights[0], totals[i][j]
-                        )
-                        column += p.column_step
-                pixels += p.tap_step
-                weight += p.weight_step
-                left -= 1
+            at.pixels = p.pixels + p.rows[row].pixel
+            at.channel = p.rows[row].channel + vector * p.source_vector_step
+            at.weights = p.rows[row].weights + vector * p.weight_vector_step + p.taps.start * p.weight_step
+            for _step in range(triples):
+                slide(word, height, width, 3, totals, &p, &at)
+            for _step in range(pairs):
+                slide(word, height, width, 2, totals, &p, &at)
+            for _step in range(0 if slides else taps):
+                single_tap(word, height, width, totals, &p, &at)
         for i in range(height):
             sums = p.sums + vector * p.sums_vector_step + i * p.sums_row_step
             for j in range(width):
-                store_sum(word, sums, totals[i][j], p.accumulate)
+                store_sum(word, sums, totals[i * width + j], p.accumulate)
                 sums += p.sums_column_step
 
 

@@ -19,34 +19,36 @@ cdef void expand(
     const Job* job, const Patch* target, const Patch* source, Region region, Span outputs, Scratch* scratch
 ) noexcept nogil:
     """For each vector of outputs and each i < group_in, a vector with input i of every lane's group."""
-    cdef i64 pixel, pixels = pixel_count(&region), first, i, part, parts, base, pitch = target.stride[W]
+    cdef i64 pixel, pixels = pixel_count(&region), first, i, part, parts, base
+    cdef i64 inputs = job.group_in, pitch = target.stride[W]
     cdef address* table = <address*>reserve(scratch, ROWS_BIN, pixels * sizeof(address))
-    cdef address out = target.origin, start, channel
+    cdef address out = target.origin, start
     cdef float channels[LANES]
-    cdef vf v, wanted
-    cdef vi index
+    cdef vf v, loaded
+    cdef vi index, first_index
     cdef int lane
     list_pixels(source, &region, table)
     for first from outputs.start <= first < outputs.stop by LANES:
-        base = first // job.group_out * job.group_in
+        base = first // job.group_out * inputs
         for lane in range(LANES):
-            channels[lane] = min(first + lane, outputs.stop - 1) // job.group_out * job.group_in - base
-        parts = ceil_div(<i64>channels[LANES - 1] + job.group_in, LANES)
-        channel = 4 * (base - region.span[C].start)
+            channels[lane] = min(first + lane, outputs.stop - 1) // job.group_out * inputs - base
+        parts, first_index = ceil_div(<i64>channels[LANES - 1] + inputs, LANES), vtruncate(vload(<address>channels))
+        base = 4 * (base - region.span[C].start)
         for pixel in range(pixels):
-            start, wanted = table[pixel] + channel, vload(<address>channels)
-            for i in range(job.group_in):
-                index = vtruncate(wanted)
-                v = vpermute(vload(start), index)
-                for part in range(1, parts):
-                    v = vselect(
-                        vgreater(vsplat(part * LANES), wanted),
-                        v,
-                        vpermute(vload(start + part * VECTOR), index),
-                    )
-                vstore(out + pixel * pitch + i * VECTOR, v)
-                wanted = wanted + vsplat(1)
-        out += job.group_in * VECTOR
+            start, index = table[pixel] + base, first_index
+            loaded = vload(start)
+            for i in range(inputs):
+                vstore(out + pixel * pitch + i * VECTOR, vpermute(loaded, index))
+                index = index + visplat(1)
+        # Where the lanes' groups span more than one vector of inputs, the later ones fill in their lanes.
+        for part in range(1, parts):
+            for pixel in range(pixels):
+                loaded = vload(table[pixel] + base + part * VECTOR)
+                for i in range(inputs):
+                    start, index = out + pixel * pitch + i * VECTOR, first_index + visplat(i)
+                    v = vselect(vgreater(vsplat(part * LANES), vto_float(index)), vload(start), vpermute(loaded, index))
+                    vstore(start, v)
+        out += inputs * VECTOR
 
 
 cdef LaneSource lane_source(const Job* job, Region outputs, Scratch* scratch) noexcept nogil:

@@ -64,6 +64,7 @@ cdef inline void tile(
                 columns[v] = vpin(vload(panel + v * VECTOR))
                 for m in range(mr):
                     totals[m][v] = multiply_add(word, a[m], columns[v], totals[m][v])
+            vprefetch(rows[mr - 1] + k + 8 * a_step)
             k += a_step
             panel += b_step
     cdef bint accumulate = p.accumulate

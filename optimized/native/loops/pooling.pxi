@@ -1,4 +1,4 @@
-# Pooling, forward and backward: one sweep over whole windows, or one sweep per axis.
+# Pooling and small depthwise filters, forward and backward: one sweep over whole windows, or one per axis.
 
 cdef Region outputs_over(const Job* job, Region region) noexcept nogil:
     """The outputs whose windows may cover a region of inputs."""
@@ -15,7 +15,7 @@ cdef Region outputs_over(const Job* job, Region region) noexcept nogil:
 cdef void reach_forward(const Window* w, Span outputs, Reach* table, SweepAxis* axis) noexcept nogil:
     cdef i64 output
     cdef Span taps
-    axis.step, axis.tap_step = w.dilation, 1
+    axis.step, axis.tap_step, axis.period = w.dilation, 1, 1
     for output in range(outputs.start, outputs.stop):
         taps = taps_inside(w, output, Span(0, w.size))
         table[output] = Reach(
@@ -30,7 +30,7 @@ cdef void reach_backward(
     cdef i64 common = w.stride, other = w.dilation, output, tap, position
     while other:
         common, other = other, common % other
-    axis.step, axis.tap_step = w.dilation // common, -(w.stride // common)
+    axis.step, axis.tap_step, axis.period = w.dilation // common, -(w.stride // common), w.stride
     memset(table + inputs.start, 0, length(inputs) * sizeof(Reach))
     cdef Span taps
     for output in range(outputs.start, outputs.stop):
@@ -52,7 +52,7 @@ cdef void plan_axes(
     for axis in range(2, -1, -1):
         span = region.span[D + axis]
         axes[axis].reach, axes[axis].tap_weight = table - span.start, weight
-        if job.pooling == ROUTE or job.pooling == SPREAD:
+        if job.pooling >= ROUTE:
             reach_backward(&job.windows[axis], span, held.span[D + axis], table - span.start, &axes[axis])
         else:
             reach_forward(&job.windows[axis], span, table - span.start, &axes[axis])
@@ -69,41 +69,54 @@ cdef Layer new_layer(const Region* region, int bin, bint with_indices, Scratch* 
     return layer
 
 
+cdef void sweep_into(Sweep* s, Region region, int bin, Scratch* scratch) noexcept nogil:
+    """A sweep whose result is the next one's source."""
+    s.region, s.target = region, new_layer(&region, bin, s.action == INDEXED_MAXIMUM, scratch)
+    sweep(s, scratch)
+    s.source = s.target
+
+
 cdef void pool(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
     """Kernel."""
     cdef int mode = job.pooling, axis, bin = WORK_BIN
     cdef Region region = region_of(task)
-    cdef Region held = outputs_over(job, region) if mode == ROUTE or mode == SPREAD else inputs_of(job, region, False)
+    cdef Region held = outputs_over(job, region) if mode >= ROUTE else inputs_of(job, region, False)
     cdef SweepAxis axes[3]
-    cdef SweepAxis single[3]
-    cdef Layer source, target
+    cdef SweepAxis unchanged = SweepAxis(NULL, 0, 0, 0, 1)
+    cdef Sweep s
     plan_axes(job, &region, &held, axes, scratch)
-    memset(single, 0, sizeof(single))
-    memset(&source, 0, sizeof(source))
-    source.values = fetch(scratch, SOURCE_BIN, &job.source, held, float_vectors())
+    memset(&s, 0, sizeof(s))
+    s.axes[0] = s.axes[1] = s.axes[2] = unchanged
+    s.action = HASTY_MAXIMUM if mode == MAXIMUM else INDEXED_MAXIMUM if mode == ARGMAX else ADDING
+    s.source.values = fetch(scratch, SOURCE_BIN, &job.source, held, Form(F32, VECTOR, job.shift, 0))
     if mode == ROUTE:
-        source.indices = fetch(scratch, SECOND_BIN, &job.indices, held, float_vectors())
-    if mode == SPREAD:
-        target = new_layer(&held, SECOND_BIN, False, scratch)
-        sweep(AVERAGE, job, &target, &source, &held, single, True, scratch)
-        source = target
+        s.action = ROUTING
+        s.source.indices = fetch(scratch, SECOND_BIN, &job.indices, held, float_vectors())
+    elif mode == SPREAD:
+        s.divisors = job.windows
+        sweep_into(&s, held, SECOND_BIN, scratch)
+    elif mode == FILTER or mode == FILTER_BACK:
+        s.action, s.weight_step = WEIGHING, 4 * job.panels.width
+        s.weights = panel_at(job, scratch, 0, 0, region.span[C].start) + 4 * (region.span[C].start % job.panels.width)
+
     # Innermost axis first: the first of equal maxima is then the first in row-major order.
     cdef int outermost = 0 if job.windows[0].kernel > 1 else 1
+    s.divisors, s.least_index = NULL, -INFINITY
     for axis in range(2, outermost if job.separable else 2, -1):
-        held.span[D + axis], single[axis] = region.span[D + axis], axes[axis]
-        target = new_layer(&held, bin, mode == ARGMAX, scratch)
-        sweep(mode, job, &target, &source, &held, single, False, scratch)
-        source, bin = target, SPARE_BIN
-        single[axis].reach = axes[axis].reach = NULL
-    memset(&target, 0, sizeof(target))
-    target.values = open_target(scratch, &job.target, &region)
+        held.span[D + axis], s.axes[axis] = region.span[D + axis], axes[axis]
+        sweep_into(&s, held, bin, scratch)
+        s.axes[axis], axes[axis], bin = unchanged, unchanged, SPARE_BIN
+
+    memcpy(s.axes, axes, sizeof(axes))
+    s.region, s.least_index, s.divisors = region, 0, &job.windows[0] if mode == AVERAGE else NULL
+    s.target.values = open_target(scratch, &job.target, &region)
     if mode == ARGMAX:
-        target.indices = new_patch(scratch, SECOND_BIN, &region, F32, VECTOR)
-    sweep(mode, job, &target, &source, &region, axes, True, scratch)
+        s.target.indices = new_patch(scratch, SECOND_BIN, &region, F32, VECTOR)
+    sweep(&s, scratch)
     if mode == ARGMAX:
-        store_region(scratch, &job.indices, &target.indices, region)
+        store_region(scratch, &job.indices, &s.target.indices, region)
     if job.target.slot != ABSENT:
-        finish(job, &target.values, region, scratch)
+        finish(job, &s.target.values, region, scratch)
 
 
 cdef void scatter(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:

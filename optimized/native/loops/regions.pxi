@@ -26,6 +26,10 @@ cdef inline Span shifted(Span span, i64 offset) noexcept nogil:
     return Span(span.start + offset, span.stop + offset)
 
 
+cdef inline Span block_of(Span span, i64 index, i64 size) noexcept nogil:
+    return overlap(span, Span(span.start + index * size, span.start + (index + 1) * size))
+
+
 cdef inline bint holds(Span span, i64 position) noexcept nogil:
     return span.start <= position < span.stop
 

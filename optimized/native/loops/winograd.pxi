@@ -92,7 +92,7 @@ cdef void winograd(const Job* job, const Task* task, Scratch* scratch) noexcept 
         table = <address*>reserve(scratch, ROWS_BIN, 2 * x.tiles * sizeof(address))
         p.rows, p.row_count = list_evenly(table, x.data, x.tile_step, x.tiles), x.tiles
         for block in range(ceil_div(length(task.span[C]), step)):
-            columns = overlap(task.span[C], shifted(Span(0, step), task.span[C].start + block * step))
+            columns = block_of(task.span[C], block, step)
             y = new_spectrum(job, &region, length(columns), SPARE_BIN, scratch)
             p.sums = list_evenly(table + x.tiles, y.data, y.tile_step, x.tiles)
             c = packed_columns(job, scratch, group, columns)

@@ -9,18 +9,29 @@ cdef enum:
     POINTS = 6  # at most
 
 
-cdef inline float input_coefficient(int m, int point, int position) noexcept nogil:
-    """B'."""
-    cdef float[16] two = [1, 0, -1, 0,   0, 1, 1, 0,   0, -1, 1, 0,   0, -1, 0, 1]
-    cdef float[36] four = [
-        4, 0, -5, 0, 1, 0,
-        0, -4, -4, 1, 1, 0,
-        0, 4, -4, -1, 1, 0,
-        0, -2, -1, 2, 1, 0,
-        0, 2, -1, -2, 1, 0,
-        0, 4, 0, -5, 0, 1,
-    ]
-    return two[4 * point + position] if m == 2 else four[6 * point + position]
+cdef inline void transform_input(int m, vf* v, const vf* x) noexcept nogil:
+    """v = B' x. Opposite points share the sums of their even and of their odd terms."""
+    cdef vf even, odd
+    if m == 2:
+        v[0], v[1], v[2], v[3] = x[0] - x[2], x[1] + x[2], x[2] - x[1], x[3] - x[1]
+        return
+    v[0] = vfma(x[0], vsplat(4), vfma(x[2], vsplat(-5), x[4]))
+    even, odd = vfma(x[2], vsplat(-4), x[4]), vfma(x[1], vsplat(-4), x[3])
+    v[1], v[2] = even + odd, even - odd
+    even, odd = x[4] - x[2], x[3] - x[1]
+    v[3], v[4] = vfma(odd, vsplat(2), even), vfma(odd, vsplat(-2), even)
+    v[5] = vfma(x[1], vsplat(4), vfma(x[3], vsplat(-5), x[5]))
+
+
+cdef inline void transform_output(int m, vf* y, const vf* v) noexcept nogil:
+    """y = A' v."""
+    cdef vf even = v[1] + v[2], odd = v[1] - v[2], far_even, far_odd
+    if m == 2:
+        y[0], y[1] = v[0] + even, odd + v[3]
+        return
+    far_even, far_odd = v[3] + v[4], v[3] - v[4]
+    y[0], y[1] = v[0] + even + far_even, vfma(far_odd, vsplat(2), odd)
+    y[2], y[3] = vfma(far_even, vsplat(4), even), vfma(far_odd, vsplat(8), odd) + v[5]
 
 
 cdef inline float power_of_point(int m, int point, int power, int highest) noexcept nogil:
@@ -40,15 +51,11 @@ cdef inline float filter_coefficient(int m, int point, int tap) noexcept nogil:
 
 
 cdef inline float coefficient(int matrix, int m, int row, int column) noexcept nogil:
-    if matrix == INPUT_MATRIX:
-        return input_coefficient(m, row, column)
     if matrix == FILTER_MATRIX:
         return filter_coefficient(m, row, column)
     if matrix == FILTER_ADJOINT:
         return filter_coefficient(m, column, row)
-    if matrix == OUTPUT_ADJOINT:
-        return power_of_point(m, row, column, m - 1)
-    return power_of_point(m, column, row, m - 1)
+    return power_of_point(m, row, column, m - 1)
 
 
 cdef inline vf row_times(int matrix, int m, int row, int columns, const vf* values) noexcept nogil:
@@ -71,6 +78,17 @@ cdef inline vf row_times(int matrix, int m, int row, int columns, const vf* valu
     return total
 
 
+cdef inline void times(int matrix, int m, int rows, int columns, vf* result, const vf* values) noexcept nogil:
+    cdef int row
+    if matrix == INPUT_MATRIX:
+        transform_input(m, result, values)
+    elif matrix == OUTPUT_MATRIX:
+        transform_output(m, result, values)
+    else:
+        for row in range(rows):
+            result[row] = row_times(matrix, m, row, columns, values)
+
+
 cdef inline vi sandwich(
     int matrix, int m, const address* targets, const address* sources, i64 size
 ) noexcept nogil:
@@ -79,7 +97,8 @@ cdef inline vi sandwich(
     cdef int columns = m if matrix == OUTPUT_ADJOINT else 3 if matrix == FILTER_MATRIX else m + 2
     cdef vf half[POINTS][POINTS]
     cdef vf line[POINTS]
-    cdef vf v, check
+    cdef vf result[POINTS]
+    cdef vf check
     cdef vi spoiled = visplat(0)
     cdef int i, j
     cdef i64 offset
@@ -87,14 +106,15 @@ cdef inline vi sandwich(
         for j in range(columns):
             for i in range(columns):
                 line[i] = vload(sources[i * columns + j] + offset)
-            for i in range(rows):
-                half[i][j] = row_times(matrix, m, i, columns, line)
+            times(matrix, m, rows, columns, half[j], line)
         for i in range(rows):
+            for j in range(columns):
+                line[j] = half[j][i]
+            times(matrix, m, rows, columns, result, line)
             check = vsplat(0)
             for j in range(rows):
-                v = row_times(matrix, m, j, columns, half[i])
-                vstore(targets[i * rows + j] + offset, v)
-                check = vfma(v, vsplat(0), check)
+                vstore(targets[i * rows + j] + offset, result[j])
+                check = vfma(result[j], vsplat(0), check)
             if matrix == OUTPUT_MATRIX or matrix == FILTER_ADJOINT:
                 spoiled |= vis_nan(check)
     return spoiled

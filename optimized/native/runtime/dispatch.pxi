@@ -182,7 +182,9 @@ cdef class Dispatcher:
 
     cpdef Routine find(self, tuple args, dict keywords, list arrays):
         """Also lists the call's arrays."""
-        cdef list key = [len(args), default_threads() if keywords.get("threads") is None else 0], names = []
+        # A plan keeps the thread count that it was made with.
+        cdef bint by_default = self.workspaces is common_workspaces and keywords.get("threads") is None
+        cdef list key = [len(args), default_threads() if by_default else 0], names = []
         cdef int index
         for index in range(min(len(args), len(self.positional))):
             self.describe(self.positional[index], args[index], key, arrays, names)
