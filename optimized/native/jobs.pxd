@@ -88,6 +88,7 @@ cdef struct Job:
     bint padded
     bint im2col
     bint separable
+    bint turning
     int pooling
     int tile
     i64 reduction_block

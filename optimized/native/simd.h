@@ -51,7 +51,11 @@ SIMD vi vwrapping_add(vi a, vi b) { return (vi)((vu)a + (vu)b); }
 SIMD vi vgreater(vf a, vf b) { return a > b; }
 SIMD vi vequal(vf a, vf b) { return a == b; }
 SIMD vi vis_nan(vf v) { return v != v; }
+#ifdef AVX2
+SIMD vf vselect(vi mask, vf a, vf b) { return _mm256_blendv_ps(b, a, (vf)mask); }
+#else
 SIMD vf vselect(vi mask, vf a, vf b) { return (vf)((mask & (vi)a) | (~mask & (vi)b)); }
+#endif
 SIMD float vlane(vf v, int i) { return v[i]; }
 
 #ifdef __clang__

@@ -20,7 +20,7 @@ def product_cycles(machine: Machine, rows: float, columns: float, depth: float) 
         return 0
     vectors = ceil(columns / machine.lanes)
     width = machine.panel_width(ceil(columns)) // machine.lanes
-    tiles = ceil(rows / 6)
+    tiles = ceil(rows / min(machine.accumulators // width, 6))
 
     def tile(count: int) -> float:
         return depth * max(rows / tiles * count / 2, 4) + TILE if count else 0
@@ -40,6 +40,12 @@ def copy_cycles(machine: Machine, view: View, pixels: float, channels: float) ->
 def spill_cycles(machine: Machine, size: float, passes: float = 1) -> float:
     """The price of a working set that does not stay in half of the cache."""
     return passes * max(size - machine.cache / 2, 0) * 2 / FAR_BYTES_PER_CYCLE
+
+
+def while_streaming(cycles: float, size: float) -> float:
+    """Reading weights in order from beyond the cache mostly overlaps with the arithmetic."""
+    reading = size / FAR_BYTES_PER_CYCLE / 1.4
+    return max(cycles, reading) + min(cycles, reading) / 4
 
 
 def useful_share(window: Window) -> float:

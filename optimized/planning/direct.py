@@ -79,7 +79,7 @@ def _direct_cycles(job: Job, machine: Machine, division: Division, useful: float
         held += 4 * pixels * columns
     cycles += cost.spill_cycles(machine, held, visits * max(passes / 4, 1))
     if job.panels.size > machine.cache / 2:
-        cycles += 4 * columns * job.taps * job.panels.words / cost.FAR_BYTES_PER_CYCLE
+        cycles = cost.while_streaming(cycles, 4 * columns * job.taps * job.panels.words)
     return division.longest_share * (cost.TASK + division.mean_block[GROUP] * (cycles + cost.TASK / 2))
 
 
@@ -125,8 +125,8 @@ def planar(job: Job, request: Request) -> Step:
         spans = [(block[axis] + w.span(1) - 1) / w.stride for axis, w in enumerate(job.windows, start=D)]
         inputs = block[N] * prod(spans)
         computed = inputs - spans[2] * (spans[1] - block[H] / strides[H])
-        cycles = ceil(computed / machine.lanes) * job.taps * (job.group_in + 1) * per_vector
-        cycles += inputs * job.group_in * (1.5 if job.group_in < machine.lanes else 0.6)
+        cycles = ceil(computed / machine.lanes) * job.taps * (job.group_in + 2) * per_vector
+        cycles += inputs * job.group_in * (3 if job.group_in < machine.lanes and job.source.channels_adjacent else 0.6)
         cycles += cost.TASK * prod(strides.values()) + 2 * cost.block_pixels(division) * job.group_out
         cycles += cost.spill_cycles(machine, 4 * inputs * job.group_in, 2)
         return Step("planar", job, division, division.longest_share * cycles)

@@ -113,6 +113,7 @@ class Job(Record):
     padded: bool = False  # the source is copied with its padding; otherwise taps in the padding are skipped
     im2col: bool = False
     separable: bool = False
+    turning: bool = False  # narrow groups that tile a vector, whose sums turn past the inputs
     pooling: Pooling = Pooling.MAXIMUM
     tile: int = 0  # Winograd's m
     reduction_block: int = 1  # input channels between visits to the sums

@@ -14,15 +14,19 @@ from .views import C, H, N, W
 _LARGEST_FILTER_IN_PLACE = 49  # taps; past it, rows that lie a tensor's pitch apart evict each other
 
 
+def _expands(job: Job) -> bool:
+    return max(job.group_in, job.group_out) > 1 and not job.turning
+
+
 def _prepared(job: Job, machine: Machine) -> Job:
     job, channels, lanes = as_floats(job), job.target.size[C], machine.lanes
     aligned = channels % lanes == 0
-    expands = job.group_in > 1 or job.group_out > 1
+    job = replace(job, turning=1 < job.group_in == job.group_out and lanes % job.group_in == 0)
     whole_groups = job.group_in == job.group_out and (lanes % job.group_in == 0 or job.group_in % lanes == 0)
     as_given = aligned and whole_groups and job.word == Word.FLOAT
     return replace(
         job.writing_in_place(aligned),
-        source=job.source.usable(as_given and (expands or job.taps <= _LARGEST_FILTER_IN_PLACE)),
+        source=job.source.usable(as_given and (_expands(job) or job.taps <= _LARGEST_FILTER_IN_PLACE)),
         panels=Panels(lanes, ceil_div(channels, lanes), job.taps, job.group_in),
         per_word=1,
     )
@@ -33,7 +37,7 @@ def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) 
     vectors = ceil(channels / machine.lanes)
     pixels, inputs = cost.block_pixels(division) / images, cost.block_inputs(job, division, False) / images
     tile, across = min(division.mean_block[W], 12), job.windows[2]
-    per_term = 0.7 if across.stride == across.dilation == 1 < across.kernel else 1.1
+    per_term = 0.7 if across.stride == across.dilation == 1 < across.kernel else 1.3
     cycles = (
         pixels * vectors * (useful * job.taps * job.group_in * max(per_term, 2 / tile) + 4)
         + pixels / tile * 40
@@ -41,11 +45,13 @@ def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) 
     cycles += cost.copy_cycles(machine, job.source, inputs, channels * job.group_in / job.group_out)
     cycles += cost.copy_cycles(machine, job.target, pixels, channels)
     cycles += 1.5 * cost.block_inputs(job, division, True) / images
-    rows = min(job.windows[1].span(1) / division.mean_block[H], 1) if job.source.in_place else 1
-    held = 4 * channels * (job.taps * job.group_in + rows * inputs + pixels * (not job.target.in_place))
-    cycles += 4 * job.taps * job.group_in * vectors * bool(division.teams)  # to update the sums
-    if job.group_in > 1 or job.group_out > 1:
-        cycles += inputs * vectors * (2 * job.group_in + 2)
+    held = 4 * channels * (job.taps * job.group_in + inputs + pixels)
+    if division.teams:  # a gradient passes over its block once for each vector, and then updates the sums
+        cycles += 4 * job.taps * job.group_in * vectors + 2 * job.turning * pixels * vectors * job.group_in
+    elif job.source.in_place and job.target.in_place:
+        held = 4 * channels * (job.taps * job.group_in + inputs * min(job.windows[1].span(1) / division.mean_block[H], 1))
+    if _expands(job):
+        cycles += inputs * vectors * (3 * job.group_in + 2)
         held += 4 * channels * inputs * job.group_in
     if job.source.channels_adjacent and channels < job.target.size[C]:
         # Each pixel's slice of channels starts a new stream from memory.
@@ -80,6 +86,9 @@ def lanes_gradient(job: Job, request: Request) -> Step:
     """Teams take images and blocks of rows, and their members take channels."""
     machine = request.machine
     job = _prepared(job, machine)
+    if job.turning and job.source.stride[W] % 256 == 0:
+        # Each turn passes over the block again, and at this pitch its pixels share a few cache sets.
+        job = replace(job.writing_in_place(False), source=job.source.usable(False))
 
     def with_teams(teams: int) -> Step:
         return _best("lanes_gradient", job, machine, lambda whole: replace(whole, teams=teams, member_axis=C))

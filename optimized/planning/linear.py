@@ -33,5 +33,6 @@ def dot(request: Request) -> Schedule:
     per_row = batch * (0.75 * job.group_in / machine.lanes + 12) + cost.copy_cycles(
         machine, job.weights, 1, job.group_in
     )
-    cycles = cost.TASK + rows * per_row + cost.copy_cycles(machine, job.source, batch, job.group_in)
+    cycles = cost.while_streaming(rows * per_row, rows * job.group_in * job.weights.item_size)
+    cycles += cost.TASK + cost.copy_cycles(machine, job.source, batch, job.group_in)
     return Schedule((Step("dot", job, division, division.longest_share * cycles),))

@@ -45,8 +45,11 @@ class Machine:
         return self.registers * 3 // 4
 
     def panel_width(self, columns: int) -> int:
-        """That of the widest tile with six rows."""
-        return self.lanes * max(min(self.accumulators // 6, -(-columns // self.lanes)), 1)
+        """That of the widest tile with six rows, unless a neighbouring width avoids a lone last vector."""
+        vectors, widest = max(-(-columns // self.lanes), 1), self.accumulators // 6
+        if vectors % widest == 1 and vectors % 3 != 1:
+            widest = 3
+        return self.lanes * min(widest, vectors)
 
 
 @dataclass(frozen=True)

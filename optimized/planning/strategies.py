@@ -70,7 +70,7 @@ def _byte_quads(request: Request) -> Schedule | None:
     job, constants = as_byte_quads(request.job, request.weights)
     schedule = _forward(partial(direct, padded=job.fill != 0), replace(request, job=job))
     # Each word holds twice the channels, but takes two multiplications.
-    steps = tuple(replace(step, cost=1.5 * step.cost) for step in schedule.steps)
+    steps = tuple(replace(step, cost=1.4 * step.cost) for step in schedule.steps)
     return replace(schedule, steps=steps, constants=constants)
 
 

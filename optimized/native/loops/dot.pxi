@@ -14,17 +14,25 @@ cdef inline void dot_tile(
     cdef i64 c, size = item_size(type), whole = count // LANES * LANES
     cdef int n, k, lane
     cdef float total
-    for n in range(batch):
+    for n in range(DOT_BATCH):
         for k in range(DOT_ROWS):
             totals[n][k] = vsplat(0)
-    for c from 0 <= c < whole by LANES:
+    # One sample alone would wait on its sums, so it takes turns between two sets of them.
+    cdef i64 paired = whole // (2 * LANES) * 2 * LANES if batch == 1 else 0
+    for c from 0 <= c < paired by 2 * LANES:
+        for k in range(DOT_ROWS):
+            vprefetch(weights[k] + c * size + 512)
+            for n in range(2):
+                w = load(type, weights[k] + (c + n * LANES) * size)
+                totals[n][k] = vfma(w, vload(x + 4 * c + n * VECTOR), totals[n][k])
+    for c from paired <= c < whole by LANES:
         for k in range(DOT_ROWS):
             w = load(type, weights[k] + c * size)
             for n in range(batch):
                 totals[n][k] = vfma(w, vload(x + n * x_step + 4 * c), totals[n][k])
     for n in range(batch):
         for k in range(DOT_ROWS):
-            w = totals[n][k]
+            w = totals[0][k] + totals[1][k] if batch == 1 else totals[n][k]
             if whole < count:
                 w = vfma(
                     load_some(type, weights[k] + whole * size, size, count - whole),

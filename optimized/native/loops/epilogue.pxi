@@ -8,6 +8,8 @@ cdef struct Pass:  # one row of pixels
     i64 sums_step
     address operands[OPERANDS]  # zero where absent
     i64 steps[OPERANDS]
+    address bytes  # where 8-bit results go straight to the target; else zero
+    i64 bytes_step
     i64 pixels
     i64 width  # bytes of channels
 
@@ -79,9 +81,14 @@ cdef inline vi post_process(bint integer, bint simple, const Job* job, const Pas
             if integer:
                 v = v + zero_point
                 if saturate:
-                    v = round_to_even(vmin(vmax(v, lowest), highest))
+                    v = vmin(vmax(v, lowest), highest)
+                    if p.bytes:
+                        vstore8(p.bytes + (c >> 2), vbits(v + vsplat(ROUNDER)))
+                        continue
+                    v = round_to_even(v)
             vstore(p.sums + c, v)
         p.sums += p.sums_step
+        p.bytes += p.bytes_step
         for k in range(OPERANDS):
             operand[k] += p.steps[k]
     return overflow
@@ -113,7 +120,8 @@ cdef inline bint has_post_ops(const Epilogue* e) noexcept nogil:
     ) != ABSENT
 
 
-cdef void apply_post_ops(const Job* job, const Patch* sums, Region region, Scratch* scratch) noexcept nogil:
+cdef bint apply_post_ops(const Job* job, const Patch* sums, Region region, Scratch* scratch) noexcept nogil:
+    """Returns whether it has stored the results as well."""
     cdef const Epilogue* e = &job.epilogue
     cdef const View* views[OPERANDS]
     views[:] = [&e.compensation, &e.bias, &e.multiply, &e.add, &e.mask]
@@ -130,10 +138,14 @@ cdef void apply_post_ops(const Job* job, const Patch* sums, Region region, Scrat
     p.sums_step, p.pixels, p.width = sums.stride[W], length(region.span[W]), 4 * length(region.span[C])
     cdef i64 n, d, h, c = region.span[C].start, w = region.span[W].start
     cdef vi overflow = visplat(0)
+    cdef Patch target = patch_of(scratch, &job.target)
+    cdef bint stores = item_size(target.type) == 1 and target.stride[C] == 1 and not job.target.block[C]
+    stores = stores and p.width % VECTOR == 0
+    p.bytes_step = target.stride[W] if stores else 0
     for n in range(region.span[N].start, region.span[N].stop):
         for d in range(region.span[D].start, region.span[D].stop):
             for h in range(region.span[H].start, region.span[H].stop):
-                p.sums = at(sums, n, c, d, h, w)
+                p.sums, p.bytes = at(sums, n, c, d, h, w), at(&target, n, c, d, h, w) if stores else 0
                 for k in range(OPERANDS):
                     p.operands[k] = at(&operands[k], n, c, d, h, w) if views[k].slot != ABSENT else 0
                 overflow |= post_process_row(job, &p)
@@ -141,10 +153,12 @@ cdef void apply_post_ops(const Job* job, const Patch* sums, Region region, Scrat
         scratch.alarm = True
     if e.mask.slot != ABSENT:
         store_region(scratch, &e.mask, &operands[MASK], region)
+    return stores
 
 
 cdef void finish(const Job* job, const Patch* sums, Region region, Scratch* scratch) noexcept nogil:
     if has_post_ops(&job.epilogue) or job.epilogue.integer and job.word == FLOAT_WORD:
-        apply_post_ops(job, sums, region, scratch)
+        if apply_post_ops(job, sums, region, scratch):
+            return
     if not job.target.in_place:
         store_region(scratch, &job.target, sums, region)

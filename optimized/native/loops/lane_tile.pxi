@@ -11,6 +11,7 @@ cdef struct FilterRow:
     i64 pixel
     i64 channel
     address weights
+    bint turns  # the sums are permuted by `turn` before this row
 
 cdef struct LaneProduct:
     int word
@@ -30,6 +31,8 @@ cdef struct LaneProduct:
     i64 weight_vector_step
     i64 sums_vector_step
     bint accumulate
+    address turn  # a vector of lane numbers
+    bint turns_weights  # each weight is permuted by `turn` as it is loaded
 
 cdef enum:
     LANE_SUMS = 12  # with three weights and one input, sixteen registers
@@ -44,21 +47,30 @@ cdef struct Cursor:  # a place in one filter row
     address weights
 
 
+cdef inline vf turned(const LaneProduct* p, vf v) noexcept nogil:
+    return vpermute(v, vbits(vload(p.turn)))
+
+
 cdef inline void slide(
     int word, int height, int width, int taps, vf* totals, const LaneProduct* p, Cursor* at
 ) noexcept nogil:
     """Adjacent taps at stride 1: each input is loaded once, and serves them all."""
     cdef vf weights[SLIDE]
     cdef vf x
+    cdef const volatile address* row = at.pixels
     cdef int i, j, t
     for t in range(taps):
         weights[t] = vpin(vload(at.weights + t * p.weight_step))
+    if p.turns_weights:
+        for t in range(taps):
+            weights[t] = turned(p, weights[t])
     for i in range(height):
         for j in range(width + taps - 1):
-            x = vpin(vload(at.pixels[i * p.row_step + j] + at.channel))
+            x = vpin(vload(row[j] + at.channel))
             for t in range(taps):
                 if 0 <= j - t < width:
                     totals[i * width + j - t] = multiply_add(word, x, weights[t], totals[i * width + j - t])
+        row += p.row_step
     at.pixels += taps
     at.weights += taps * p.weight_step
 
@@ -66,7 +78,7 @@ cdef inline void slide(
 cdef inline void single_tap(
     int word, int height, int width, vf* totals, const LaneProduct* p, Cursor* at
 ) noexcept nogil:
-    cdef vf weight = vload(at.weights)
+    cdef vf weight = turned(p, vload(at.weights)) if p.turns_weights else vload(at.weights)
     cdef const volatile address* column
     cdef int i, j
     for i in range(height):
@@ -92,6 +104,9 @@ cdef inline void lane_tile(int word, int height, int width, const LaneProduct* g
         for i in range(height * width):
             totals[i] = vsplat(0)
         for row in range(p.row_count):
+            if p.rows[row].turns:
+                for i in range(height * width):
+                    totals[i] = turned(&p, totals[i])
             at.pixels = p.pixels + p.rows[row].pixel
             at.channel = p.rows[row].channel + vector * p.source_vector_step
             at.weights = p.rows[row].weights + vector * p.weight_vector_step + p.taps.start * p.weight_step

@@ -1,5 +1,8 @@
 # Depthwise and narrow-group convolution, with one output channel in each lane. The weight gradient is
 # the same correlation with the roles exchanged: dy is the filter, and the filter taps are the outputs.
+#
+# A group's inputs must meet each of its outputs. Where groups tile a vector, the inputs stay in their
+# lanes, and the sums (or dy) turn past them, one lane at a time. Otherwise the inputs are expanded.
 
 cdef struct Walk:  # one side of a correlation: positions `step` apart, with data `stride` bytes apart
     Span span[3]
@@ -13,6 +16,7 @@ cdef struct LaneSource:
     i64 stride[3]
     Span real[3]  # the window positions that are not padding
     i64 vector_step
+    i64 input_step  # to the next input of each lane's group
 
 
 cdef void expand(
@@ -62,7 +66,8 @@ cdef LaneSource lane_source(const Job* job, Region outputs, Scratch* scratch) no
         scratch, SOURCE_BIN, &job.source, real, source_words(job, VECTOR)
     ), source = given
     cdef i64 d, h, w, size = ceil_div(length(channels), LANES) * job.group_in * VECTOR
-    if job.group_in > 1 or job.group_out > 1:
+    cdef bint expands = (job.group_in > 1 or job.group_out > 1) and not job.turning
+    if expands:
         source = dense_patch(&real, F32, 0, skewed(size))
         source.origin = reserve(scratch, WORK_BIN, pixel_count(&real) * source.stride[W])
         expand(job, &source, &given, real, channels, scratch)
@@ -73,7 +78,8 @@ cdef LaneSource lane_source(const Job* job, Region outputs, Scratch* scratch) no
     cdef Patch layout = dense_patch(&padded, F32, 0, 1)
     cdef LaneSource result
     cdef int axis
-    result.origin, result.vector_step = table, job.group_in * VECTOR
+    result.origin, result.input_step = table, VECTOR if expands else 0
+    result.vector_step = job.group_in * VECTOR if expands else VECTOR
     for axis in range(3):
         result.stride[axis] = layout.stride[D + axis]
         result.real[axis] = shifted(real.span[D + axis], job.windows[axis].before)
@@ -107,7 +113,9 @@ cdef void correlate(
     cdef FilterRow* rows = <FilterRow*>reserve(scratch, BATCH_BIN, most * sizeof(FilterRow))
     cdef i64 columns = length(sums.span[2]), count = ceil_div(columns, widest_lane_tile(p.word))
     cdef i64 narrow = columns // count, wide = columns % count
-    cdef i64 d, h, w, t, r, i, height, width, part
+    cdef i64 d, h, w, t, r, i, height, width, part, pixel
+    cdef address weights
+    cdef bint turns
     cdef i64 tall = full_height(p.word, narrow) if wide == 0 else 1
     cdef Span depths, heights
     p.rows, p.row_step, p.column_step, p.tap_step = rows, sums.step[1] * x.stride[1], sums.step[2], taps.step[2]
@@ -118,15 +126,15 @@ cdef void correlate(
         while h < sums.span[1].stop:
             height = tall if h + tall <= sums.span[1].stop else 1
             heights, p.row_count = taps_of_tile(x, sums, taps, 1, h, height), 0
-            for t in range(depths.start, depths.stop):
-                for r in range(heights.start, heights.stop):
-                    for i in range(inputs.start, inputs.stop):
-                        rows[p.row_count] = FilterRow(
-                            t * taps.step[0] * x.stride[0] + r * taps.step[1] * x.stride[1],
-                            i * VECTOR,
-                            taps.origin + t * taps.stride[0] + r * taps.stride[1] + (i - inputs.start) * VECTOR,
-                        )
-                        p.row_count += 1
+            for i in range(inputs.start, inputs.stop):
+                turns = i > inputs.start and not x.input_step
+                for t in range(depths.start, depths.stop):
+                    for r in range(heights.start, heights.stop):
+                        pixel = t * taps.step[0] * x.stride[0] + r * taps.step[1] * x.stride[1]
+                        weights = taps.origin + t * taps.stride[0] + r * taps.stride[1]
+                        weights += (i - inputs.start) * VECTOR
+                        rows[p.row_count] = FilterRow(pixel, i * x.input_step, weights, turns)
+                        p.row_count, turns = p.row_count + 1, False
             w = sums.span[2].start
             for part in range(count):
                 width = narrow + (part < wide)
@@ -160,6 +168,13 @@ cdef Walk walk_filter(const Job* job, address panel) noexcept nogil:
     return walk
 
 
+cdef address list_turn(int* table, i64 group, i64 distance) noexcept nogil:
+    cdef int lane
+    for lane in range(LANES):
+        table[lane] = lane_ahead(lane, group, distance)
+    return <address>table
+
+
 cdef void lanes(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
     """Kernel."""
     cdef Region region = region_of(task)
@@ -168,6 +183,8 @@ cdef void lanes(const Job* job, const Task* task, Scratch* scratch) noexcept nog
     cdef LaneProduct p
     cdef Patch sums
     cdef i64 n
+    cdef int turn[LANES]
+    p.turn, p.turns_weights = list_turn(turn, job.group_in, job.group_in - 1), False
     p.word, p.vectors, p.accumulate = job.word, ceil_div(length(region.span[C]), LANES), False
     for n in range(task.span[N].start, task.span[N].stop):
         region.span[N] = Span(n, n + 1)
@@ -185,6 +202,7 @@ cdef void lanes_gradient(const Job* job, const Task* task, Scratch* scratch) noe
     cdef LaneProduct p
     cdef Patch dy
     cdef i64 n, i
+    cdef int turn[LANES]
     p.word, p.vectors = FLOAT_WORD, ceil_div(length(region.span[C]), LANES)
     for n in range(task.span[N].start, task.span[N].stop):
         region.span[N] = Span(n, n + 1)
@@ -194,6 +212,7 @@ cdef void lanes_gradient(const Job* job, const Task* task, Scratch* scratch) noe
         outputs = walk_outputs(job, &dy, &region)
         p.accumulate = not task.first or n > task.span[N].start
         for i in range(job.group_in):
+            p.turn, p.turns_weights = list_turn(turn, job.group_in, job.group_in - 1 - i), job.turning
             weights = walk_filter(
                 job, panel_at(job, scratch, task.copy, 0, region.span[C].start) + i * VECTOR
             )

@@ -153,6 +153,10 @@ cdef void copy_plane(const Move* m, address target, address source) noexcept nog
         copy_runs(F32, U8, m, target, source)
     elif have == U8 and want == F32:
         copy_runs(U8, F32, m, target, source)
+    elif have == S8 and want == F32:
+        copy_runs(S8, F32, m, target, source)
+    elif have == S8 and want == S16:
+        copy_runs(S8, S16, m, target, source)
     elif have == U8 and want == S16:
         copy_runs(U8, S16, m, target, source)
     else:

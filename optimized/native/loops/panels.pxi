@@ -57,6 +57,25 @@ cdef void pack_integers(const Job* job, Region filters, address first, Scratch* 
     move(&panel, &joined, &filters, 0, True)
 
 
+cdef inline i64 lane_ahead(i64 lane, i64 group, i64 distance) noexcept nogil:
+    """Round the lane's own group, whose size is a power of two."""
+    return lane & -group | (lane + distance) & (group - 1)
+
+
+cdef void reorder_for_turning(const Panels* p, address panel, bint undo) noexcept nogil:
+    """Row i comes to hold, in each input's lane, its weight for the output that is words - 1 - i lanes ahead."""
+    cdef float before[LANES * LANES]
+    cdef float* tap
+    cdef i64 t, i, lane, plain
+    for t in range(p.taps):
+        tap = <float*>panel_row(p, panel, t, 0)
+        memcpy(before, tap, p.words * VECTOR)
+        for i in range(p.words):
+            for lane in range(LANES):
+                plain = (lane & (p.words - 1)) * LANES + lane_ahead(lane, p.words, p.words - 1 - i)
+                tap[plain if undo else i * LANES + lane] = before[i * LANES + lane if undo else plain]
+
+
 cdef void pack_panel(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
     cdef const Panels* p = &job.panels
     cdef address first = panel_row(p, panel, 0, filters.span[C].start // job.per_word)
@@ -69,6 +88,8 @@ cdef void pack_panel(const Job* job, Region filters, address panel, Scratch* scr
         load_region(scratch, &job.weights, &patch, filters, 0)
     else:
         pack_integers(job, filters, first, scratch)
+    if job.turning:
+        reorder_for_turning(p, panel, False)
 
 
 cdef void add_copies(const Panels* p, address panel, Span channels) noexcept nogil:
@@ -85,6 +106,8 @@ cdef void add_copies(const Panels* p, address panel, Span channels) noexcept nog
 cdef void unpack_panel(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
     cdef const Panels* p = &job.panels
     add_copies(p, panel, filters.span[C])
+    if job.turning:
+        reorder_for_turning(p, panel, True)
     cdef Patch patch = panel_patch(&filters, panel_row(p, panel, 0, filters.span[C].start), p.width, p.words)
     store_region(scratch, &job.weights, &patch, filters)
 

@@ -43,6 +43,7 @@ cdef extern from "simd.h" nogil:
 
 cdef enum:
     VECTOR = 4 * LANES  # bytes
+    ROUNDER = 3 << 22  # adding it pushes a small float's fraction out, and leaves the integer in the low bits
 
 
 cdef inline i64 item_size(int type) noexcept nogil:
@@ -54,8 +55,7 @@ cdef inline vf absolute(vf v) noexcept nogil:
 
 
 cdef inline vf round_to_even(vf v) noexcept nogil:
-    """Below 2^22 in magnitude: adding 1.5 * 2^23 pushes the fraction out."""
-    return (v + vsplat(12582912.0)) - vsplat(12582912.0)
+    return (v + vsplat(ROUNDER)) - vsplat(ROUNDER)
 
 
 cdef inline vi round_off(vi bits, int count) noexcept nogil:
