@@ -119,7 +119,10 @@ def build_routine(
     schedule = choose(Request(op, call.problem, call.job, machine, call.accuracy, force, weights))
 
     # Listing the tasks of a vast call takes a while: fail first if its buffers cannot be had.
-    for size in (schedule.shared_size, *(prod(each.shape) * each.dtype.itemsize for each in call.allocations)):
+    for size in (
+        schedule.shared_size,
+        *(prod(each.shape) * each.dtype.itemsize for each in call.allocations),
+    ):
         np.empty(size, np.uint8)
 
     arrays = {name: value.data if isinstance(value, Blocked) else value for name, value in fixed.items()}

@@ -35,6 +35,8 @@ typedef VECTOR(long long, 4) whole; typedef VECTOR(long long, 2) half;
 #define SAME(i, x) x
 SIMD vf vsplat(float x) { return (vf){EACH(SAME, x)}; }
 SIMD vi visplat(int32_t x) { return (vi){EACH(SAME, x)}; }
+#define NUMBER(i, x) i
+SIMD vi vlane_numbers(void) { return (vi){EACH(NUMBER, 0)}; }
 SIMD vf vload(intptr_t p) { vf v; memcpy(&v, (void *)p, sizeof v); return v; }
 SIMD void vstore(intptr_t p, vf v) { memcpy((void *)p, &v, sizeof v); }
 SIMD vf vbroadcast(intptr_t p) { float x; memcpy(&x, (void *)p, sizeof x); return vsplat(x); }

@@ -126,7 +126,11 @@ def planar(job: Job, request: Request) -> Step:
         inputs = block[N] * prod(spans)
         computed = inputs - spans[2] * (spans[1] - block[H] / strides[H])
         cycles = ceil(computed / machine.lanes) * job.taps * (job.group_in + 2) * per_vector
-        cycles += inputs * job.group_in * (3 if job.group_in < machine.lanes and job.source.channels_adjacent else 0.6)
+        cycles += (
+            inputs
+            * job.group_in
+            * (3 if job.group_in < machine.lanes and job.source.channels_adjacent else 0.6)
+        )
         cycles += cost.TASK * prod(strides.values()) + 2 * cost.block_pixels(division) * job.group_out
         cycles += cost.spill_cycles(machine, 4 * inputs * job.group_in, 2)
         return Step("planar", job, division, division.longest_share * cycles)

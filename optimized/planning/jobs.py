@@ -7,7 +7,7 @@ from functools import cached_property
 from math import prod
 
 from ...problems import Axis
-from .views import Record, Slot, View
+from .views import C, Record, Slot, View
 
 # What the micro-kernel multiplies in each 32 bits: an f32, two s16, or four bytes.
 Word = IntEnum("Word", "FLOAT PAIR QUAD", start=0)
@@ -113,6 +113,7 @@ class Job(Record):
     padded: bool = False  # the source is copied with its padding; otherwise taps in the padding are skipped
     im2col: bool = False
     separable: bool = False
+    steps_back: bool = False  # a last, partial vector of channels overlaps the one before, to stay in place
     turning: bool = False  # narrow groups that tile a vector, whose sums turn past the inputs
     pooling: Pooling = Pooling.MAXIMUM
     tile: int = 0  # Winograd's m
@@ -126,6 +127,14 @@ class Job(Record):
     @property
     def has_padding(self) -> bool:
         return any(window.interior < window.outputs for window in self.windows)
+
+    def can_step_back(self, lanes: int) -> bool:
+        """Post-ops work in place, and would treat the overlap twice."""
+        channels, plain = (
+            self.target.size[C],
+            not (self.epilogue.views or self.epilogue.activation or self.epilogue.integer),
+        )
+        return plain and channels > lanes and channels % lanes != 0
 
     def with_outputs(self, change: Callable[[View], View]) -> "Job":
         """Changes the target and, in step, the epilogue's operands, which have its shape."""

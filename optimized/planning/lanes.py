@@ -20,7 +20,9 @@ def _expands(job: Job) -> bool:
 
 def _prepared(job: Job, machine: Machine) -> Job:
     job, channels, lanes = as_floats(job), job.target.size[C], machine.lanes
-    aligned = channels % lanes == 0
+    steps_back = job.group_in == job.group_out == 1 and job.taps <= _LARGEST_FILTER_IN_PLACE
+    steps_back = steps_back and job.can_step_back(lanes) and job.source.usable().in_place
+    aligned = steps_back or channels % lanes == 0
     job = replace(job, turning=1 < job.group_in == job.group_out and lanes % job.group_in == 0)
     whole_groups = job.group_in == job.group_out and (lanes % job.group_in == 0 or job.group_in % lanes == 0)
     as_given = aligned and whole_groups and job.word == Word.FLOAT
@@ -29,6 +31,7 @@ def _prepared(job: Job, machine: Machine) -> Job:
         source=job.source.usable(as_given and (_expands(job) or job.taps <= _LARGEST_FILTER_IN_PLACE)),
         panels=Panels(lanes, ceil_div(channels, lanes), job.taps, job.group_in),
         per_word=1,
+        steps_back=steps_back,
     )
 
 
@@ -37,7 +40,7 @@ def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) 
     vectors = ceil(channels / machine.lanes)
     pixels, inputs = cost.block_pixels(division) / images, cost.block_inputs(job, division, False) / images
     tile, across = min(division.mean_block[W], 12), job.windows[2]
-    per_term = 0.7 if across.stride == across.dilation == 1 < across.kernel else 1.3
+    per_term = 0.7 if across.stride == across.dilation == 1 < across.kernel else 1.6
     cycles = (
         pixels * vectors * (useful * job.taps * job.group_in * max(per_term, 2 / tile) + 4)
         + pixels / tile * 40
@@ -49,7 +52,11 @@ def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) 
     if division.teams:  # a gradient passes over its block once for each vector, and then updates the sums
         cycles += 4 * job.taps * job.group_in * vectors + 2 * job.turning * pixels * vectors * job.group_in
     elif job.source.in_place and job.target.in_place:
-        held = 4 * channels * (job.taps * job.group_in + inputs * min(job.windows[1].span(1) / division.mean_block[H], 1))
+        held = (
+            4
+            * channels
+            * (job.taps * job.group_in + inputs * min(job.windows[1].span(1) / division.mean_block[H], 1))
+        )
     if _expands(job):
         cycles += inputs * vectors * (3 * job.group_in + 2)
         held += 4 * channels * inputs * job.group_in
@@ -74,6 +81,8 @@ def _best(kernel: str, job: Job, machine: Machine, shape: Callable[[Division], D
 
         return cost.best_blocking(cost.pixel_blocks(extents, 4096), price)
 
+    if job.steps_back:
+        return blocked(round_up(channels, 16))
     chunks = (channels, ceil_div(channels, machine.threads), 64, 16)
     return cost.cheapest(map(blocked, {round_up(min(chunk, channels, 1024), 16) for chunk in chunks}))
 

@@ -23,7 +23,7 @@ def dot(request: Request) -> Schedule:
     machine, job = request.machine, request.job
     job = replace(
         job.writing_in_place(job.group_out % machine.lanes == 0),
-        source=job.source.usable(job.group_in % machine.lanes == 0),
+        source=job.source.usable(type=job.source.type),
         weights=job.weights.usable(type=job.weights.type),
     )
     extents = {W: job.source.size[W], C: job.group_out}

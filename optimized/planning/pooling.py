@@ -5,8 +5,8 @@ from math import ceil, prod
 
 from . import cost
 from .integer import as_floats
-from .packing import panel_step
 from .jobs import Job, Panels, Pooling
+from .packing import panel_step
 from .request import Machine, Request, Schedule, Step
 from .shares import Division, ceil_div, round_up
 from .views import C, D, H, N, Slot, Type, View, W, dense_strides
@@ -22,10 +22,10 @@ _CYCLES_PER_TERM = {
 }
 
 
-def _usable(view: View, machine: Machine) -> View:
+def _usable(view: View, whole_vectors: bool) -> View:
     if view.block[C] and view.type == Type.F32:
         return replace(view, in_place=True)  # a block is whole vectors, and tasks do not cross blocks
-    return view.usable(view.size[C] % machine.lanes == 0)
+    return view.usable(whole_vectors)
 
 
 def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) -> float:
@@ -73,8 +73,12 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
 
 
 def _step(kernel: str, job: Job, machine: Machine) -> Step:
-    job = replace(job, source=_usable(job.source, machine), target=_usable(job.target, machine))
     channels, extents = job.target.size[C], cost.pixel_extents(job.target)
+    is_blocked = job.source.block[C] or job.target.block[C]
+    as_given = job.source.usable().in_place or job.target.usable().in_place
+    steps_back = as_given and not is_blocked and job.can_step_back(machine.lanes)
+    whole = steps_back or channels % machine.lanes == 0
+    job = replace(job, source=_usable(job.source, whole), target=_usable(job.target, whole))
 
     def blocked(chunk: int) -> Step:
         def price(blocks: dict[int, int]) -> Step:
@@ -85,11 +89,9 @@ def _step(kernel: str, job: Job, machine: Machine) -> Step:
 
         return cost.best_blocking(cost.pixel_blocks(extents, 4096), price)
 
-    chunks = (
-        [16]
-        if job.source.block[C] or job.target.block[C]
-        else [channels, ceil_div(channels, machine.threads), 32]
-    )
+    if steps_back:
+        return blocked(round_up(channels, 16))
+    chunks = [16] if is_blocked else [channels, ceil_div(channels, machine.threads), 32]
     return cost.cheapest(map(blocked, {round_up(min(chunk, channels, 2048), 16) for chunk in chunks}))
 
 

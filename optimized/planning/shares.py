@@ -51,13 +51,15 @@ class Division:
     def __post_init__(self) -> None:
         # The cost model asks for these many times over, for each of many candidates.
         self.parts, self.mean_block = [1] * 8, [1.0] * 8  # by axis, within the largest member's span
+        self._largest = 1.0  # block, over the mean one
         for axis, extent in self.extents.items():
             if extent > 1:
                 if axis == self.member_axis:
                     share = ceil_div(extent, self.threads // self.teams)
                     extent = min(round_up(share, self.units.get(axis, 1)), extent)
                 self.parts[axis] = self._count_parts(axis, extent)
-                self.mean_block[axis] = extent / self.parts[axis]
+                self.mean_block[axis] = mean = extent / self.parts[axis]
+                self._largest *= min(round_up(ceil(mean), self.units.get(axis, 1)), extent) / mean
 
     @property
     def copies(self) -> int:
@@ -65,8 +67,11 @@ class Division:
         return sum(start < stop for start, stop in self._team_shares(self._pixel_blocks))
 
     @property
-    def longest_share(self) -> int:
-        """In tasks, for the cost model."""
+    def longest_share(self) -> float:
+        """In mean tasks, for the cost model: one of them is taken to be the largest."""
+        return self._most_tasks() - 1 + self._largest
+
+    def _most_tasks(self) -> int:
         channels = self.parts[C] * prod(self.parts[GROUP:])
         if not self.teams:
             return ceil_div(self._pixel_blocks * channels, self.threads)

@@ -6,40 +6,53 @@ cdef enum:
     DOT_BATCH = 2
 
 
+cdef inline vf load_half(int type, address source, int half) noexcept nogil:
+    """Half of two vectors' worth of elements. For bf16 the even or the odd ones, which need no widening."""
+    if type != BF16:
+        return load(type, source + half * LANES * item_size(type))
+    cdef vi pairs = vbits(vload(source))
+    return vfrom_bits(pairs & visplat(-0x10000) if half else vleft(pairs, 16))
+
+
+cdef inline vf load_end(int type, address row, i64 start, i64 count) noexcept nogil:
+    """Up to a vector of the elements from `start` on, in some lanes; the others are zero."""
+    if count < LANES:
+        return load_some(type, row, item_size(type), count)
+    cdef i64 first = min(start, count - LANES)
+    cdef vi fresh = vgreater(vto_float(vlane_numbers()), vsplat(start - first - 1))
+    return vfrom_bits(vbits(load(type, row + first * item_size(type))) & fresh)
+
+
 cdef inline void dot_tile(
     int type, int batch, const address* weights, i64 count, address x, i64 x_step, address y, i64 y_step
 ) noexcept nogil:
+    """One sample alone would wait on its sums, so it takes turns between both sets of them."""
     cdef vf totals[DOT_BATCH][DOT_ROWS]
+    cdef vf inputs[DOT_BATCH]
     cdef vf w
-    cdef i64 c, size = item_size(type), whole = count // LANES * LANES
-    cdef int n, k, lane
+    cdef i64 c, size = item_size(type), paired = count // (2 * LANES) * 2 * LANES
+    cdef int n, k, lane, half, turn
     cdef float total
     for n in range(DOT_BATCH):
         for k in range(DOT_ROWS):
             totals[n][k] = vsplat(0)
-    # One sample alone would wait on its sums, so it takes turns between two sets of them.
-    cdef i64 paired = whole // (2 * LANES) * 2 * LANES if batch == 1 else 0
-    for c from 0 <= c < paired by 2 * LANES:
-        for k in range(DOT_ROWS):
-            vprefetch(weights[k] + c * size + 512)
-            for n in range(2):
-                w = load(type, weights[k] + (c + n * LANES) * size)
-                totals[n][k] = vfma(w, vload(x + 4 * c + n * VECTOR), totals[n][k])
-    for c from paired <= c < whole by LANES:
-        for k in range(DOT_ROWS):
-            w = load(type, weights[k] + c * size)
+    for c from 0 <= c < paired * size by 2 * LANES * size:
+        for half in range(2):
             for n in range(batch):
-                totals[n][k] = vfma(w, vload(x + n * x_step + 4 * c), totals[n][k])
+                inputs[n] = load_half(type, x + n * x_step + c, half)
+            for k in range(DOT_ROWS):
+                w = load_half(type, weights[k] + c, half)
+                for n in range(batch):
+                    turn = half if batch == 1 else n
+                    totals[turn][k] = vfma(w, inputs[n], totals[turn][k])
+    for c from paired <= c < count by LANES:
+        for k in range(DOT_ROWS):
+            w = load_end(type, weights[k], c, count)
+            for n in range(batch):
+                totals[n][k] = vfma(w, load_end(type, x + n * x_step, c, count), totals[n][k])
     for n in range(batch):
         for k in range(DOT_ROWS):
-            w = totals[0][k] + totals[1][k] if batch == 1 else totals[n][k]
-            if whole < count:
-                w = vfma(
-                    load_some(type, weights[k] + whole * size, size, count - whole),
-                    vload(x + n * x_step + 4 * whole),
-                    w,
-                )
-            total = 0
+            w, total = totals[0][k] + totals[1][k] if batch == 1 else totals[n][k], 0
             for lane in range(LANES):
                 total += vlane(w, lane)
             memcpy(<void*>(y + n * y_step + 4 * k), &total, 4)
@@ -69,7 +82,8 @@ cdef void dot(const Job* job, const Task* task, Scratch* scratch) noexcept nogil
     """Kernel. The batch lies along W."""
     cdef Region region = region_of(task), inputs = region, filters
     inputs.span[C] = Span(0, job.group_in)
-    cdef Patch x = fetch(scratch, SOURCE_BIN, &job.source, inputs, float_vectors())
+    cdef Form form = Form(job.weights.type, item_size(job.weights.type), 0, 0)
+    cdef Patch x = fetch(scratch, SOURCE_BIN, &job.source, inputs, form)
     cdef Patch y = open_target(scratch, &job.target, &region), w
     cdef address rows[DOT_ROWS]
     cdef i64 k, i
@@ -77,7 +91,7 @@ cdef void dot(const Job* job, const Task* task, Scratch* scratch) noexcept nogil
         filters = filter_region(
             &job.weights, 0, overlap(region.span[C], Span(k, k + DOT_ROWS)), inputs.span[C]
         )
-        w = fetch(scratch, SECOND_BIN, &job.weights, filters, float_vectors())
+        w = fetch(scratch, SECOND_BIN, &job.weights, filters, form)
         for i in range(DOT_ROWS):
             rows[i] = at(&w, min(k + i, region.span[C].stop - 1), 0, 0, 0, 0)
         if w.type == F32:

@@ -50,7 +50,7 @@ cdef inline vi post_process(bint integer, bint simple, const Job* job, const Pas
     cdef vf v, zero_point = vsplat(job.epilogue.zero_point)
     cdef vf lowest = vsplat(0 if job.target.type == U8 else -128), highest = lowest + vsplat(255)
     cdef vi total, bias, overflow = visplat(0)
-    cdef i64 _pixel, c
+    cdef i64 _pixel, c, whole = p.width // VECTOR * VECTOR
     for _pixel in range(p.pixels):
         for c from 0 <= c < p.width by VECTOR:
             v = vload(p.sums + c)
@@ -82,11 +82,13 @@ cdef inline vi post_process(bint integer, bint simple, const Job* job, const Pas
                 v = v + zero_point
                 if saturate:
                     v = vmin(vmax(v, lowest), highest)
-                    if p.bytes:
+                    if p.bytes and c + VECTOR <= p.width:
                         vstore8(p.bytes + (c >> 2), vbits(v + vsplat(ROUNDER)))
                         continue
                     v = round_to_even(v)
             vstore(p.sums + c, v)
+        if integer and p.bytes and whole < p.width:
+            store_some(U8, p.bytes + (whole >> 2), 1, (p.width - whole) >> 2, vload(p.sums + whole))
         p.sums += p.sums_step
         p.bytes += p.bytes_step
         for k in range(OPERANDS):
@@ -96,7 +98,8 @@ cdef inline vi post_process(bint integer, bint simple, const Job* job, const Pas
 
 cdef vi post_process_row(const Job* job, const Pass* p) noexcept nogil:
     cdef bint integer = job.epilogue.integer
-    if p.operands[ADD] or p.operands[MASK] or job.epilogue.activation > RELU or p.operands[MULTIPLY] and not integer:
+    cdef bint multiplies = p.operands[MULTIPLY] and not integer
+    if multiplies or p.operands[ADD] or p.operands[MASK] or job.epilogue.activation > RELU:
         return post_process(integer, False, job, p)
     return post_process(True, True, job, p) if integer else post_process(False, True, job, p)
 
@@ -140,7 +143,6 @@ cdef bint apply_post_ops(const Job* job, const Patch* sums, Region region, Scrat
     cdef vi overflow = visplat(0)
     cdef Patch target = patch_of(scratch, &job.target)
     cdef bint stores = item_size(target.type) == 1 and target.stride[C] == 1 and not job.target.block[C]
-    stores = stores and p.width % VECTOR == 0
     p.bytes_step = target.stride[W] if stores else 0
     for n in range(region.span[N].start, region.span[N].stop):
         for d in range(region.span[D].start, region.span[D].stop):

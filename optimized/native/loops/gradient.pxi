@@ -58,7 +58,9 @@ cdef Region outputs_of_tap(const Job* job, Region region, const i64* tap) noexce
     return region
 
 
-cdef void add_taps(const Job* job, const Task* task, Gradient* g, Region region, i64 channel, address panel) noexcept nogil:
+cdef void add_taps(
+    const Job* job, const Task* task, Gradient* g, Region region, i64 channel, address panel
+) noexcept nogil:
     """With a padded copy of x all taps form one product; without, each tap has its own pixels."""
     cdef const Window* w = job.windows
     cdef Product* p = &g.product
@@ -70,7 +72,9 @@ cdef void add_taps(const Job* job, const Task* task, Gradient* g, Region region,
         for r in range(task.span[FILTER_ROW].start, task.span[FILTER_ROW].stop):
             for s in range(w[2].kernel):
                 row = at(&g.x, 0, channel, t * w[0].dilation, r * w[1].dilation, s * w[2].dilation)
-                sums = panel_row(&job.panels, panel, (t * w[1].kernel + r) * w[2].kernel + s, task.span[INPUT].start)
+                sums = panel_row(
+                    &job.panels, panel, (t * w[1].kernel + r) * w[2].kernel + s, task.span[INPUT].start
+                )
                 list_evenly(<address*>p.rows + p.row_count, row + g.starts.origin - g.x.origin, 4, channels)
                 list_evenly(<address*>p.sums + p.row_count, sums, p.b_step, channels)
                 p.row_count += channels
@@ -103,9 +107,17 @@ cdef void weight_gradient(const Job* job, const Task* task, Scratch* scratch) no
         p.a_step = g.starts.stride[W]
         for block in range(ceil_div(length(task.span[C]), step)):
             columns = block_of(task.span[C], block, step)
-            region.span[C], g.columns.vectors = shifted(columns, group * job.group_out), ceil_div(length(columns), LANES)
+            region.span[C] = shifted(columns, group * job.group_out)
+            g.columns.vectors = ceil_div(length(columns), LANES)
             g.dy = fetch_panels(job, region, g.columns.b_panel_step, scratch)
-            add_taps(job, task, &g, region, held.span[C].start, panel_at(job, scratch, task.copy, group, columns.start))
+            add_taps(
+                job,
+                task,
+                &g,
+                region,
+                held.span[C].start,
+                panel_at(job, scratch, task.copy, group, columns.start),
+            )
 
 
 cdef void bias_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:

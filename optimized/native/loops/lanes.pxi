@@ -16,6 +16,7 @@ cdef struct LaneSource:
     i64 stride[3]
     Span real[3]  # the window positions that are not padding
     i64 vector_step
+    i64 channel  # bytes from each listed address to the first vector
     i64 input_step  # to the next input of each lane's group
 
 
@@ -36,7 +37,9 @@ cdef void expand(
         base = first // job.group_out * inputs
         for lane in range(LANES):
             channels[lane] = min(first + lane, outputs.stop - 1) // job.group_out * inputs - base
-        parts, first_index = ceil_div(<i64>channels[LANES - 1] + inputs, LANES), vtruncate(vload(<address>channels))
+        parts, first_index = ceil_div(
+            <i64>channels[LANES - 1] + inputs, LANES
+        ), vtruncate(vload(<address>channels))
         base = 4 * (base - region.span[C].start)
         for pixel in range(pixels):
             start, index = table[pixel] + base, first_index
@@ -50,7 +53,11 @@ cdef void expand(
                 loaded = vload(table[pixel] + base + part * VECTOR)
                 for i in range(inputs):
                     start, index = out + pixel * pitch + i * VECTOR, first_index + visplat(i)
-                    v = vselect(vgreater(vsplat(part * LANES), vto_float(index)), vload(start), vpermute(loaded, index))
+                    v = vselect(
+                        vgreater(vsplat(part * LANES), vto_float(index)),
+                        vload(start),
+                        vpermute(loaded, index),
+                    )
                     vstore(start, v)
         out += inputs * VECTOR
 
@@ -78,7 +85,7 @@ cdef LaneSource lane_source(const Job* job, Region outputs, Scratch* scratch) no
     cdef Patch layout = dense_patch(&padded, F32, 0, 1)
     cdef LaneSource result
     cdef int axis
-    result.origin, result.input_step = table, VECTOR if expands else 0
+    result.origin, result.channel, result.input_step = table, 0, VECTOR if expands else 0
     result.vector_step = job.group_in * VECTOR if expands else VECTOR
     for axis in range(3):
         result.stride[axis] = layout.stride[D + axis]
@@ -118,9 +125,11 @@ cdef void correlate(
     cdef bint turns
     cdef i64 tall = full_height(p.word, narrow) if wide == 0 else 1
     cdef Span depths, heights
-    p.rows, p.row_step, p.column_step, p.tap_step = rows, sums.step[1] * x.stride[1], sums.step[2], taps.step[2]
+    p.rows, p.row_step = rows, sums.step[1] * x.stride[1]
+    p.column_step, p.tap_step = sums.step[2], taps.step[2]
     p.weight_step, p.sums_row_step, p.sums_column_step = taps.stride[2], sums.stride[1], sums.stride[2]
-    p.source_vector_step, p.weight_vector_step, p.sums_vector_step = x.vector_step, taps.vector_step, sums.vector_step
+    p.source_vector_step = x.vector_step
+    p.weight_vector_step, p.sums_vector_step = taps.vector_step, sums.vector_step
     for d in range(sums.span[0].start, sums.span[0].stop):
         depths, h = taps_of_tile(x, sums, taps, 0, d, 1), sums.span[1].start
         while h < sums.span[1].stop:
@@ -133,7 +142,7 @@ cdef void correlate(
                         pixel = t * taps.step[0] * x.stride[0] + r * taps.step[1] * x.stride[1]
                         weights = taps.origin + t * taps.stride[0] + r * taps.stride[1]
                         weights += (i - inputs.start) * VECTOR
-                        rows[p.row_count] = FilterRow(pixel, i * x.input_step, weights, turns)
+                        rows[p.row_count] = FilterRow(pixel, x.channel + i * x.input_step, weights, turns)
                         p.row_count, turns = p.row_count + 1, False
             w = sums.span[2].start
             for part in range(count):
@@ -168,6 +177,29 @@ cdef Walk walk_filter(const Job* job, address panel) noexcept nogil:
     return walk
 
 
+cdef void correlate_channels(
+    const Job* job, LaneProduct* p, const LaneSource* x, const Walk* outputs, const Walk* filter,
+    Span channels, Span inputs, bint gradient, Scratch* scratch,
+) noexcept nogil:
+    """A last, partial vector may step back to be whole. It goes first: the others overwrite its low lanes."""
+    cdef LaneSource last_x = x[0]
+    cdef Walk last_outputs = outputs[0], last_filter = filter[0]
+    if job.steps_back:
+        p.vectors, last_x.channel = 1, 4 * length(channels) - VECTOR
+        last_outputs.origin += last_x.channel
+        last_filter.origin += length(channels) // LANES * filter.vector_step
+        correlate(
+            p,
+            &last_x,
+            &last_filter if gradient else &last_outputs,
+            &last_outputs if gradient else &last_filter,
+            inputs,
+            scratch,
+        )
+    p.vectors = ceil_div(length(channels), LANES) - job.steps_back
+    correlate(p, x, filter if gradient else outputs, outputs if gradient else filter, inputs, scratch)
+
+
 cdef address list_turn(int* table, i64 group, i64 distance) noexcept nogil:
     cdef int lane
     for lane in range(LANES):
@@ -185,12 +217,14 @@ cdef void lanes(const Job* job, const Task* task, Scratch* scratch) noexcept nog
     cdef i64 n
     cdef int turn[LANES]
     p.turn, p.turns_weights = list_turn(turn, job.group_in, job.group_in - 1), False
-    p.word, p.vectors, p.accumulate = job.word, ceil_div(length(region.span[C]), LANES), False
+    p.word, p.accumulate = job.word, False
     for n in range(task.span[N].start, task.span[N].stop):
         region.span[N] = Span(n, n + 1)
         x, sums = lane_source(job, region, scratch), open_target(scratch, &job.target, &region)
         outputs = walk_outputs(job, &sums, &region)
-        correlate(&p, &x, &outputs, &weights, Span(0, job.group_in), scratch)
+        correlate_channels(
+            job, &p, &x, &outputs, &weights, region.span[C], Span(0, job.group_in), False, scratch
+        )
         finish(job, &sums, region, scratch)
 
 
@@ -203,7 +237,7 @@ cdef void lanes_gradient(const Job* job, const Task* task, Scratch* scratch) noe
     cdef Patch dy
     cdef i64 n, i
     cdef int turn[LANES]
-    p.word, p.vectors = FLOAT_WORD, ceil_div(length(region.span[C]), LANES)
+    p.word = FLOAT_WORD
     for n in range(task.span[N].start, task.span[N].stop):
         region.span[N] = Span(n, n + 1)
         x, dy = lane_source(job, region, scratch), fetch(
@@ -216,4 +250,4 @@ cdef void lanes_gradient(const Job* job, const Task* task, Scratch* scratch) noe
             weights = walk_filter(
                 job, panel_at(job, scratch, task.copy, 0, region.span[C].start) + i * VECTOR
             )
-            correlate(&p, &x, &weights, &outputs, Span(i, i + 1), scratch)
+            correlate_channels(job, &p, &x, &outputs, &weights, region.span[C], Span(i, i + 1), True, scratch)

@@ -253,7 +253,8 @@ cdef void move(
     m.source_type, m.target_type, m.shift, m.source_first = source.type, target.type, shift, source_first
     m.across.size = m.down.size = 0
     cdef Chain legs = merged_legs(target, source, region), rest = legs
-    m.transposing = legs.size > 1 and legs.legs[0].source != item_size(source.type) and plan_transposition(&m, &rest)
+    cdef bint same_order = legs.size <= 1 or legs.legs[0].source == item_size(source.type)
+    m.transposing = not same_order and plan_transposition(&m, &rest)
     if not m.transposing:
         rest = legs
         plan_runs(&m, &rest)

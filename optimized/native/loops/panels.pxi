@@ -35,6 +35,11 @@ cdef Region filter_region(const View* weights, i64 first, Span columns, Span cha
     return region
 
 
+cdef inline i64 first_column(const Job* job, const Region* filters) noexcept nogil:
+    """In bytes. A last, partial vector that steps back has its channels in the high lanes."""
+    return 4 * (job.panels.width - length(filters.span[N])) if job.steps_back else 0
+
+
 cdef Patch panel_patch(const Region* filters, address first, i64 width, i64 words) noexcept nogil:
     cdef Patch patch = dense_patch(filters, F32, 4 * width, 4 * width * words)
     patch.stride[N] = 4
@@ -63,7 +68,7 @@ cdef inline i64 lane_ahead(i64 lane, i64 group, i64 distance) noexcept nogil:
 
 
 cdef void reorder_for_turning(const Panels* p, address panel, bint undo) noexcept nogil:
-    """Row i comes to hold, in each input's lane, its weight for the output that is words - 1 - i lanes ahead."""
+    """Row i gets, in each input's lane, its weight for the output that is words - 1 - i lanes ahead."""
     cdef float before[LANES * LANES]
     cdef float* tap
     cdef i64 t, i, lane, plain
@@ -83,7 +88,7 @@ cdef void pack_panel(const Job* job, Region filters, address panel, Scratch* scr
     if length(filters.span[N]) < p.width:
         for tap in range(p.taps):
             memset(<void*>panel_row(p, first, tap, 0), 0, words * p.width * 4)
-    cdef Patch patch = panel_patch(&filters, first, p.width, p.words)
+    cdef Patch patch = panel_patch(&filters, first + first_column(job, &filters), p.width, p.words)
     if job.word == FLOAT_WORD:
         load_region(scratch, &job.weights, &patch, filters, 0)
     else:
@@ -108,7 +113,8 @@ cdef void unpack_panel(const Job* job, Region filters, address panel, Scratch* s
     add_copies(p, panel, filters.span[C])
     if job.turning:
         reorder_for_turning(p, panel, True)
-    cdef Patch patch = panel_patch(&filters, panel_row(p, panel, 0, filters.span[C].start), p.width, p.words)
+    cdef address first = panel_row(p, panel, 0, filters.span[C].start) + first_column(job, &filters)
+    cdef Patch patch = panel_patch(&filters, first, p.width, p.words)
     store_region(scratch, &job.weights, &patch, filters)
 
 

@@ -1,7 +1,7 @@
 # Convolution into few channels: rows are target channels, lanes are neighbouring pixels. It is written as
 # backward data, so that one planar copy of the source serves every phase of the stride:
 #
-#     target[j * stride + phase] = sum over taps t of w[t] * source[j + (phase + before - t * dilation) / stride]
+#     target[j * stride + phase] = sum over t of w[t] * source[j + (phase + before - t * dilation) / stride]
 #
 # for the taps that make the division exact. Sums keep the source's pitch; those in the margin are dropped.
 
@@ -33,7 +33,9 @@ cdef void list_phase_taps(Planar* x, const i64* phase, int axis, i64 tap, addres
     for t in range(w.kernel):
         reach = phase[axis] + w.before - t * w.dilation
         if reach % w.stride == 0:
-            list_phase_taps(x, phase, axis + 1, tap * w.kernel + t, source + reach // w.stride * x.source.stride[D + axis])
+            list_phase_taps(
+                x, phase, axis + 1, tap * w.kernel + t, source + reach // w.stride * x.source.stride[D + axis]
+            )
 
 
 cdef void run_phase(Planar* x, const Task* task, const i64* phase, Scratch* scratch) noexcept nogil:
@@ -42,7 +44,9 @@ cdef void run_phase(Planar* x, const Task* task, const i64* phase, Scratch* scra
     cdef View target = job.target
     cdef int axis
     for axis in range(D, W + 1):
-        region.span[axis].stop = ceil_div(task.span[axis].stop - phase[axis - D], job.windows[axis - D].stride)
+        region.span[axis].stop = ceil_div(
+            task.span[axis].stop - phase[axis - D], job.windows[axis - D].stride
+        )
         target.offset += phase[axis - D] * target.stride[axis]
         target.stride[axis] *= job.windows[axis - D].stride
     first.span[C], x.product.entries = x.held.span[C], 0
@@ -71,7 +75,9 @@ cdef void planar(const Job* job, const Task* task, Scratch* scratch) noexcept no
         x.steps.span[D + axis].stop = ceil_div(x.steps.span[D + axis].stop, w[axis].stride)
         nearest = ceil_div(w[axis].before - (w[axis].kernel - 1) * w[axis].dilation, w[axis].stride)
         farthest = max(ceil_div(w[axis].before, w[axis].stride), nearest)
-        x.held.span[D + axis] = Span(x.steps.span[D + axis].start + nearest, x.steps.span[D + axis].stop + farthest)
+        x.held.span[D + axis] = Span(
+            x.steps.span[D + axis].start + nearest, x.steps.span[D + axis].stop + farthest
+        )
     cdef address* table = <address*>reserve(scratch, ROWS_BIN, 2 * rows * sizeof(address))
     p.batch = <Entry*>reserve(scratch, BATCH_BIN, job.panels.taps * sizeof(Entry))
     p.word, p.row_count, p.length, p.a_step, p.accumulate = FLOAT_WORD, rows, job.group_in, 4 * rows, False

@@ -97,7 +97,9 @@ cdef void pool(const Job* job, const Task* task, Scratch* scratch) noexcept nogi
         sweep_into(&s, held, SECOND_BIN, scratch)
     elif mode == FILTER or mode == FILTER_BACK:
         s.action, s.weight_step = WEIGHING, 4 * job.panels.width
-        s.weights = panel_at(job, scratch, 0, 0, region.span[C].start) + 4 * (region.span[C].start % job.panels.width)
+        s.weights = panel_at(
+            job, scratch, 0, 0, region.span[C].start
+        ) + 4 * (region.span[C].start % job.panels.width)
 
     # Innermost axis first: the first of equal maxima is then the first in row-major order.
     cdef int outermost = 0 if job.windows[0].kernel > 1 else 1

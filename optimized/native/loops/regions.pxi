@@ -111,7 +111,8 @@ cdef Region inputs_of(const Job* job, Region region, bint padded) noexcept nogil
     for axis in range(D, W + 1):
         window, span = &job.windows[axis - D], &region.span[axis]
         span.start = span.start * window.stride - window.before
-        span.stop = (span.stop - 1) * window.stride - window.before + (window.kernel - 1) * window.dilation + 1
+        span.stop = (span.stop - 1) * window.stride - window.before
+        span.stop += (window.kernel - 1) * window.dilation + 1
         if not padded:
             span[0] = overlap(span[0], Span(0, window.size))
     return region

@@ -1,4 +1,4 @@
-# Brings regions of the caller's tensors into channels-last scratch and back, unless they can be used in place.
+# Brings regions of the caller's tensors into channels-last scratch and back, or uses them in place.
 
 cdef struct Form:  # how a kernel wants its source
     int type
@@ -92,7 +92,8 @@ cdef Patch fetch(Scratch* scratch, int bin, const View* view, Region region, For
         return patch_in_place(scratch, view, &region)
     cdef Patch patch = new_patch(scratch, bin, &region, form.type, form.granule)
     cdef Region real = inside_view(view, region)
-    if pixel_count(&real) < pixel_count(&region) or length(real.span[C]) * item_size(form.type) % form.granule:
+    cdef bint has_tail = length(real.span[C]) * item_size(form.type) % form.granule != 0
+    if has_tail or pixel_count(&real) < pixel_count(&region):
         fill_patch(&patch, &region, form.fill)
     load_region(scratch, view, &patch, real, form.shift)
     return patch

@@ -111,14 +111,15 @@ cdef inline vi reduce_channels(int action, const Pixel* p, i64 size) noexcept no
     if size - channel >= 2 * VECTOR:
         suspect |= reduce_vectors(action, 2, p, channel)
         channel += 2 * VECTOR
-    if channel < size:
-        suspect |= reduce_vectors(action, 1, p, channel)
+    while channel < size:  # a partial vector steps back over channels that are already done
+        suspect |= reduce_vectors(action, 1, p, min(channel, size - VECTOR))
+        channel += VECTOR
     return suspect
 
 
 cdef inline vi reduce_run_as(int action, const Sweep* s, Pixel p, const Run* run) noexcept nogil:
     cdef i64 _pixel, pixels = run.count, period = s.axes[2].period
-    cdef i64 size = round_up(4 * length(s.region.span[C]), VECTOR)
+    cdef i64 size = max(4 * length(s.region.span[C]), VECTOR)
     cdef i64 source = run.source_step * s.source.values.stride[W], target = period * s.target.values.stride[W]
     cdef i64 other = run.source_step * s.source.indices.stride[W], index = period * s.target.indices.stride[W]
     if source == size and target == size and (action == ADDING or action == HASTY_MAXIMUM):
@@ -190,7 +191,9 @@ cdef i64 list_terms(const Sweep* s, const Reach* reach, Term* terms) noexcept no
     for t in range(reach[0].count):
         for r in range(reach[1].count):
             value = at(&s.source.values, 0, 0, t * axes[0].step, r * axes[1].step, 0) - s.source.values.origin
-            index = at(&s.source.indices, 0, 0, t * axes[0].step, r * axes[1].step, 0) - s.source.indices.origin
+            index = at(
+                &s.source.indices, 0, 0, t * axes[0].step, r * axes[1].step, 0
+            ) - s.source.indices.origin
             tap = (reach[0].tap + t * axes[0].tap_step) * axes[0].tap_weight
             tap += (reach[1].tap + r * axes[1].tap_step) * axes[1].tap_weight + reach[2].tap
             for i in range(reach[2].count):
@@ -224,10 +227,14 @@ cdef void sweep(Sweep* s, Scratch* scratch) noexcept nogil:
                 area = divisor_at(s, 0, d) * divisor_at(s, 1, h)
                 for i in range(run_count):
                     w, reach[2] = runs[i].start, runs[i].reach
-                    p.count, p.divisor = list_terms(s, reach, <Term*>p.terms), max(area * divisor_at(s, 2, w), 1)
+                    p.count = list_terms(s, reach, <Term*>p.terms)
+                    p.divisor = max(area * divisor_at(s, 2, w), 1)
                     p.source = at(&s.source.values, n, c, reach[0].first, reach[1].first, reach[2].first)
-                    p.other = at(&s.source.indices, n, c, reach[0].first, reach[1].first, reach[2].first) + s.weights
-                    p.target, p.target_index = at(&s.target.values, n, c, d, h, w), at(&s.target.indices, n, c, d, h, w)
+                    p.other = at(
+                        &s.source.indices, n, c, reach[0].first, reach[1].first, reach[2].first
+                    ) + s.weights
+                    p.target = at(&s.target.values, n, c, d, h, w)
+                    p.target_index = at(&s.target.indices, n, c, d, h, w)
                     suspect |= reduce_run(s, &p, &runs[i])
     if s.action == HASTY_MAXIMUM and any_negative(suspect):
         s.action = CAREFUL_MAXIMUM

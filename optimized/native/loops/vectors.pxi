@@ -7,6 +7,7 @@ cdef extern from "simd.h" nogil:
     enum: LANES, REGISTERS, HAS_F16
     vf vsplat(float)
     vi visplat(int)
+    vi vlane_numbers()
     vf vload(address)
     void vstore(address, vf)
     vf vbroadcast(address)

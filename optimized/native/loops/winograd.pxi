@@ -13,7 +13,8 @@ cdef Spectrum new_spectrum(
     const Job* job, const Region* outputs, i64 channels, int bin, Scratch* scratch
 ) noexcept nogil:
     cdef Spectrum s
-    s.tiles = length(outputs.span[N]) * ceil_div(length(outputs.span[H]), job.tile) * ceil_div(length(outputs.span[W]), job.tile)
+    s.tiles = length(outputs.span[N]) * ceil_div(length(outputs.span[H]), job.tile)
+    s.tiles *= ceil_div(length(outputs.span[W]), job.tile)
     s.tile_step = skewed(round_up(4 * channels, VECTOR))
     s.point_step = skewed(round_up(s.tiles * s.tile_step, CACHE_LINE))
     s.data = reserve(scratch, bin, job.panels.taps * s.point_step)
@@ -21,9 +22,10 @@ cdef Spectrum new_spectrum(
 
 
 cdef void transform_tiles(
-    int matrix, const Job* job, const Region* outputs, const Patch* patch, const Region* held, const Spectrum* s, Scratch* scratch
+    int matrix, const Job* job, const Region* outputs, const Patch* patch, const Region* held,
+    const Spectrum* s, Scratch* scratch,
 ) noexcept nogil:
-    """Between the pixels that `patch` holds and the spectrum. Pixels that it lacks read as zero, or are dropped."""
+    """Between the held pixels and the spectrum. Other pixels read as zero, or are dropped."""
     cdef int m = job.tile, side = m + 2 if matrix == INPUT_MATRIX else m
     cdef i64 top = job.windows[1].before if matrix == INPUT_MATRIX else 0
     cdef i64 left = job.windows[2].before if matrix == INPUT_MATRIX else 0
@@ -56,7 +58,8 @@ cdef void transform_tiles(
 
 
 cdef Spectrum spectrum_of(
-    int matrix, const Job* job, const View* view, const Region* outputs, Span channels, int bin, Scratch* scratch
+    int matrix, const Job* job, const View* view, const Region* outputs, Span channels,
+    int bin, Scratch* scratch,
 ) noexcept nogil:
     cdef Region held = inputs_of(job, outputs[0], False) if matrix == INPUT_MATRIX else outputs[0]
     held.span[C] = channels

@@ -123,7 +123,9 @@ cdef inline vi sandwich(
 cdef inline vi transform_tile(
     int matrix, int m, const address* targets, const address* sources, i64 size
 ) noexcept nogil:
-    return sandwich(matrix, 2, targets, sources, size) if m == 2 else sandwich(matrix, 4, targets, sources, size)
+    if m == 2:
+        return sandwich(matrix, 2, targets, sources, size)
+    return sandwich(matrix, 4, targets, sources, size)
 
 
 cdef vi transform(int matrix, int m, const address* targets, const address* sources, i64 size) noexcept nogil:

@@ -74,7 +74,8 @@ cdef class Routine:
     cdef readonly int granted_threads
 
     def __init__(self, program, slots, outputs, constants, out, shared_slot, shared_size, poison, hooks):
-        self.program, self.slots, self.outputs, self.constants, self.out = program, slots, outputs, constants, out
+        self.program, self.slots = program, slots
+        self.outputs, self.constants, self.out = outputs, constants, out
         self.shared_slot, self.shared_size, self.poison = shared_slot, shared_size, poison
         self.hooks, self.before, self.after = hooks, hooks.before, hooks.after
         for slot, array in constants.items():
@@ -161,35 +162,39 @@ cdef class Dispatcher:
         self.routines = {}
         self.workspaces = [] if private else common_workspaces
 
-    cdef describe(self, name, value, list key, list arrays, list names):
-        cdef i64 layout[2 + 2 * MOST_AXES]
+    cdef i64* describe(self, name, value, list key, list arrays, i64* layout) except NULL:
+        """An option joins the key. An array's type, shape and strides go to `layout`; returns their end."""
         cdef cnp.ndarray array
         cdef int axis, rank
-        key.append(name)
-        if type(value) is self.blocked and name in self.operands:
-            key.append(value.blocking)
-            value = value.data
-        if not isinstance(value, cnp.ndarray) or name not in self.operands:
+        if not self.is_operand(name, value):
             key.append(value)
-            return
-        array, rank = value, min((<cnp.ndarray>value).ndim, MOST_AXES)
-        layout[0], layout[1] = cnp.PyArray_TYPE(array), cnp.PyArray_ISNOTSWAPPED(array)
+            return layout
+        key.append(value.blocking if type(value) is self.blocked else Ellipsis)
+        array = value.data if type(value) is self.blocked else value
+        rank = min(array.ndim, MOST_AXES)
+        layout[0] = (cnp.PyArray_TYPE(array) * 2 + cnp.PyArray_ISNOTSWAPPED(array)) * 2 * MOST_AXES + rank
         for axis in range(rank):
-            layout[2 + 2 * axis], layout[3 + 2 * axis] = array.shape[axis], array.strides[axis]
-        key.append(PyBytes_FromStringAndSize(<char*>layout, (2 + 2 * rank) * sizeof(i64)))
+            layout[1 + 2 * axis], layout[2 + 2 * axis] = array.shape[axis], array.strides[axis]
         arrays.append(array)
-        names.append(name)
+        return layout + 1 + 2 * rank
+
+    cdef bint is_operand(self, name, value) except -1:
+        return (isinstance(value, cnp.ndarray) or type(value) is self.blocked) and name in self.operands
 
     cpdef Routine find(self, tuple args, dict keywords, list arrays):
         """Also lists the call's arrays."""
+        cdef i64 layouts[2 + 2 * SLOTS * (1 + 2 * MOST_AXES)]
+        cdef i64* end = layouts + 2
+        cdef list key = list(keywords)
+        cdef int index
         # A plan keeps the thread count that it was made with.
         cdef bint by_default = self.workspaces is common_workspaces and keywords.get("threads") is None
-        cdef list key = [len(args), default_threads() if by_default else 0], names = []
-        cdef int index
+        layouts[0], layouts[1] = len(args), default_threads() if by_default else 0
         for index in range(min(len(args), len(self.positional))):
-            self.describe(self.positional[index], args[index], key, arrays, names)
+            end = self.describe(self.positional[index], args[index], key, arrays, end)
         for name, value in keywords.items():
-            self.describe(name, value, key, arrays, names)
+            end = self.describe(name, value, key, arrays, end)
+        key.append(PyBytes_FromStringAndSize(<char*>layouts, (end - layouts) * sizeof(i64)))
         signature = tuple(key)
         try:
             routine = self.routines.get(signature)
@@ -197,7 +202,10 @@ cdef class Dispatcher:
             signature = frozen(signature)
             routine = self.routines.get(signature)
         if routine is None:
-            routine = self.build(args, keywords, names)
+            given = [*zip(self.positional, args), *keywords.items()]
+            routine = self.build(
+                args, keywords, [name for name, value in given if self.is_operand(name, value)]
+            )
             if len(self.routines) >= KEPT_ROUTINES:
                 self.routines.clear()
             self.routines[signature] = routine

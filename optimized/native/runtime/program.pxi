@@ -74,14 +74,14 @@ cdef class Program:
     cdef list tables
 
     def __cinit__(self, steps, int threads):
-        """Each step is (kernel address, job, task table, share bounds, whether it waits for earlier steps)."""
+        """Each step is (kernel address, job, task table, share bounds, whether it waits)."""
         cdef cnp.ndarray tasks, shares
         self.steps = <Step*>allocate(len(steps), sizeof(Step))
         self.threads, self.tables = threads, []
         for kernel, job, tasks, shares, waits in steps:
             self.tables += [tasks, shares]
             self.steps[self.count] = Step(
-                <Kernel><address>kernel, job, <Task*>cnp.PyArray_DATA(tasks), <i64*>cnp.PyArray_DATA(shares), waits
+                <Kernel><address>kernel, job, <Task*>tasks.data, <i64*>shares.data, waits
             )
             self.count += 1
 
@@ -96,7 +96,8 @@ cdef class Program:
         cdef bint alarm = False
         for thread in range(self.threads):
             memcpy(scratch[thread].buffers, buffers, sizeof(scratch.buffers))
-            scratch[thread].poison, scratch[thread].alarm, scratch[thread].out_of_memory = poison, False, False
+            scratch[thread].poison = poison
+            scratch[thread].alarm, scratch[thread].out_of_memory = False, False
         granted[0] = 1
         with nogil:
             if self.threads == 1 or forked:
