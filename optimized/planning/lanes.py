@@ -72,7 +72,7 @@ def _best(kernel: str, job: Job, machine: Machine, shape: Callable[[Division], D
 
     def blocked(chunk: int) -> Step:
         def price(blocks: dict[int, int]) -> Step:
-            units = {C: max(machine.lanes, min(16, chunk))}
+            units = {C: chunk if job.steps_back else 16}  # to step back, a task needs all channels
             division = shape(Division(extents | {C: channels}, blocks | {C: chunk}, machine.threads, units))
             cycles = division.longest_share * _task_cycles(job, machine, division, useful)
             return Step(

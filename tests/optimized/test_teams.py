@@ -62,3 +62,9 @@ def test_linear_on_a_grid_of_threads(gate, workload, threads, teams):
         threads,
         Force("grid", teams=teams, cache=2048),
     )
+
+
+@pytest.mark.parametrize("op", ["conv", "conv_backward_data", "conv_backward_weights"])
+@pytest.mark.parametrize("channels", [17, 25, 41])
+def test_a_channel_tail_with_more_threads_than_pixels(gate, workload, isa, op, channels):
+    gate(workload(op, f"g{channels}mb1ic{channels}oc{channels}iw1kw1"), 2, Force("lanes", isa))
