@@ -32,7 +32,7 @@ py.extension_module(
   generated['launcher'],
   c_args: ['-O2', '-I' + numpy_headers, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION'] + sanitizers,
   link_args: sanitizers,
-  dependencies: [openmp, dependency('threads')],
+  dependencies: [openmp, dependency('threads'), dependency('dl')],
   install: true,
   subdir: 'kernelgate/optimized/native',
 )

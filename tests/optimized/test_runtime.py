@@ -48,10 +48,26 @@ def test_use_after_fork():
     code = """
 before = plan(threads=3)[1]
 if os.fork() == 0:
-    os._exit(plan(threads=3)[1] != before)
-print(os.wait()[1])
+    made, bits = plan(threads=3)
+    print(made.granted_threads, bits == before, flush=True)
+    os._exit(0)
+print(os.wait()[1], plan(threads=3)[0].granted_threads)
 """
-    assert run(code) == ["0"]
+    assert run(code) == ["3", "True", "0", "3"]
+
+
+def test_the_gate_runs_real_teams(tmp_path):
+    (tmp_path / "counting.py").write_text(
+        "import kernelgate\n"
+        "def linear(x, w, threads):\n"
+        "    plan = kernelgate.plan('linear', x, w, threads=threads)\n"
+        "    y = plan(x)\n"
+        "    assert plan.granted_threads == threads\n"
+        f"    print(threads, file=open({str(tmp_path / 'teams')!r}, 'a'), flush=True)\n"
+        "    return y\n"
+    )
+    assert kernelgate.verify(str(tmp_path / "counting.py"), seed=1, cases=400, saved=None).passed
+    assert {1, 2, 3, 7, 27, 28, 64} <= set(map(int, (tmp_path / "teams").read_text().split()))
 
 
 def test_failed_allocations_are_memory_errors():

@@ -36,17 +36,32 @@ cdef extern from * nogil:
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil, void (*)() noexcept nogil)
 
-cdef bint forked = False
+cdef extern from "<dlfcn.h>" nogil:
+    void* RTLD_DEFAULT
+    void* dlsym(void*, const char*)
+
+ctypedef int (*Pause)(int) noexcept nogil
+
+# Looked up, not linked: another library may have loaded an OpenMP runtime from before version 5.
+cdef Pause pause_runtime = <Pause>dlsym(RTLD_DEFAULT, "omp_pause_resource_all")
+cdef int SOFT_PAUSE = 1
+cdef bint team_released = False
+cdef bint team_is_lost = False
 cdef bint count_is_set = getenv("OMP_NUM_THREADS") != NULL
 
 
-cdef void note_fork() noexcept nogil:
-    # GNU OpenMP's threads do not survive a fork, and the child would wait for them for ever.
-    global forked
-    forked = True
+cdef void before_fork() noexcept nogil:
+    # GNU OpenMP's idle threads do not survive a fork, and the child would wait for them for ever.
+    global team_released
+    team_released = pause_runtime != NULL and pause_runtime(SOFT_PAUSE) == 0
 
 
-pthread_atfork(NULL, NULL, note_fork)
+cdef void in_forked_child() noexcept nogil:
+    global team_is_lost
+    team_is_lost |= not team_released
+
+
+pthread_atfork(before_fork, NULL, in_forked_child)
 
 
 cpdef int default_threads() noexcept:

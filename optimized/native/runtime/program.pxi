@@ -100,7 +100,7 @@ cdef class Program:
             scratch[thread].alarm, scratch[thread].out_of_memory = False, False
         granted[0] = 1
         with nogil:
-            if self.threads == 1 or forked:
+            if self.threads == 1 or team_is_lost:
                 run_steps(self.steps, self.count, self.threads, 0, 1, scratch)
             else:
                 with parallel(num_threads=self.threads):
