@@ -1,8 +1,13 @@
 """The limits of the float types, bf16 included."""
 
-from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
+import numpy as np
 
-finfo: Callable[[Any], Any] = ml_dtypes.finfo
+
+def finfo(dtype: Any) -> Any:
+    if np.issubdtype(dtype, np.floating):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]

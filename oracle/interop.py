@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..problems import DTYPES, Array
+from ..problems import DTYPES, Array, dtype_name
 
 
 def to_numpy(value: Any) -> Any:
@@ -29,7 +29,7 @@ def to_numpy(value: Any) -> Any:
 def to_torch(array: Array, device: str) -> Any:
     import torch
 
-    is_bf16 = array.dtype == DTYPES["bf16"]
+    is_bf16 = dtype_name(array.dtype) == "bf16"
     tensor = (
         torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bf16 else torch.from_numpy(array)
     )

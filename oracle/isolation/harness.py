@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ...problems import Array, Problem, Shape
+from ...problems import DTYPES, Array, Problem, Shape, resolve_dtype
 from ..assertions import as_result
 from ..backends import load_backend
 from ..cases.capability import Capability
@@ -53,7 +53,9 @@ class Outcome:
 
 
 class Harness:
-    def __init__(self, source: str | bytes, search_path: tuple[str, ...]) -> None:
+    def __init__(self, source: str | bytes, search_path: tuple[str, ...], dtypes: tuple[str, ...]) -> None:
+        for name in dtypes:
+            resolve_dtype("dtype", name, DTYPES)
         sys.path += [entry for entry in search_path if entry not in sys.path]
         self._backend = load_backend(source) if isinstance(source, str) else pickle.loads(source)
         if callable(self._backend) and (name := getattr(self._backend, "__name__", "")) in TABLE:

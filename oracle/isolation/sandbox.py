@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
+from ...problems import DTYPES
 from ..backends import NAMED, split_attribute
 from ..cases.call import Call
 from ..cases.capability import Capability
@@ -44,6 +45,7 @@ class Source:
     label: str  # as reports and replay commands name it
     payload: str | bytes
     search_path: tuple[str, ...]
+    dtypes: tuple[str, ...] = tuple(DTYPES)  # loaded up front, so that no call and no fork waits for one
 
     @classmethod
     def of(cls, backend: Any) -> "Source":
@@ -189,7 +191,12 @@ def _child_for(source: Source, *, checks_heap: bool) -> Child:
     }
     if checks_heap and _has_checking_allocator():
         settings |= {"LD_PRELOAD": _CHECKING_ALLOCATOR, "MALLOC_CHECK_": "3", "MALLOC_TOP_PAD_": str(2**26)}
-    return Child(settings | dict(os.environ), Harness, (source.payload, source.search_path), may_fork=True)
+    return Child(
+        settings | dict(os.environ),
+        Harness,
+        (source.payload, source.search_path, source.dtypes),
+        may_fork=True,
+    )
 
 
 def _has_checking_allocator() -> bool:

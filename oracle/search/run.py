@@ -72,6 +72,8 @@ def verify(
     if shapes is None and batch_size is not None:
         raise GateError("a batch size applies to a list of problems; give shapes too")
     listed = None if shapes is None else read_shapes(shapes, batch_size)
+    if listed:
+        source = replace(source, dtypes=tuple(wanted))
     entries, state_file = read_known(known, source.label), StateFile(state) if state else None
     report = _first_report(source, seed, state_file)
     if state_file:
