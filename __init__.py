@@ -14,7 +14,9 @@ _FROM_ORACLE = ("assert_correct", "supports", "verify")
 
 
 def __getattr__(name: str) -> Any:
-    """The gate loads on first use."""
+    """The reference and the gate load on first use."""
+    if name in ("reference", "oracle"):
+        return import_module(f".{name}", __name__)
     if name not in _FROM_ORACLE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(".oracle", __name__), name)

@@ -57,11 +57,14 @@ class Backend:
             arrays = tuple(to_torch(array, device) for array in arrays)
             options = {name: _for_torch(value, device) for name, value in options.items()}
         run, detail = partial(function, *arrays, **options), ""
+        untraced = None if self._planner() else 0  # such a backend's functions share their scratch
         if job.interface == "plan" and (planner := self._planner()):
-            run, detail = self._planned(planner(job.op, *arrays, **options), job.op, arrays)
+            plan = planner(job.op, *arrays, **options)
+            run, detail = self._planned(plan, job.op, arrays)
+            untraced = getattr(plan, "scratch_bytes", 0)
         if declared.get("arrays") == "torch" and device.startswith("cuda"):
             run = partial(_synchronised, run, device)
-        return Prepared(run, partial(self._read, job), detail)
+        return Prepared(run, partial(self._read, job), detail, untraced)
 
     def _planned(self, plan: Any, op: str, arrays: tuple[Any, ...]) -> tuple[partial[Any], str]:
         run = partial(plan, *arrays[: 2 if op in _BOTH_ARE_DATA else 1])

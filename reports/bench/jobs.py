@@ -37,6 +37,7 @@ class Prepared:
     run: Callable[[], Any]  # all that is timed
     read: Callable[[Any], Any] = lambda result: result  # turns what `run` gave into NumPy arrays
     detail: str = ""
+    untraced: int | None = 0  # bytes of scratch that tracemalloc cannot see; None if there is no telling
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any, offset: int = 0) -> Array:

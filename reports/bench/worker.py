@@ -85,8 +85,8 @@ class Worker:
         else:
             prepared = runtime.prepare(job)
         result = prepared.read(prepared.run())  # when thorough, a repeated call, like those that are timed
-        if thorough:
-            scratch = max(0, peak - _size(result))
+        if thorough and prepared.untraced is not None:
+            scratch = max(0, peak - _size(result)) + prepared.untraced
         self._slots[slot] = prepared.run
         return result, prepared.detail, scratch
 

@@ -106,6 +106,10 @@ def test_calls_from_several_threads(rng, reuse):
         assert [y.tobytes() for y in pool.map(call, [*inputs] * 20)] == expected * 20
 
 
+def test_the_reference_is_an_attribute_of_the_package():
+    assert run("print(kernelgate.reference.conv_backward_bias(np.ones((3, 1, 2))).item())") == ["6.0"]
+
+
 def test_importing_loads_nothing_heavy():
-    heavy = "{'hypothesis', 'scipy', 'torch', 'rich', 'click', 'pytest', 'pyopencl'}"
+    heavy = "{'hypothesis', 'scipy', 'torch', 'rich', 'click', 'pytest', 'pyopencl', 'ml_dtypes'}"
     assert run(f"import sys; print(len({heavy} & set(sys.modules)))") == ["0"]
