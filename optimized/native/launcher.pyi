@@ -15,7 +15,9 @@ class Program:
     def __init__(self, steps: Sequence[tuple[int, object, Array, Array, bool]], threads: int) -> None: ...
 
 class Output:
-    def __init__(self, slot: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> None: ...
+    def __init__(
+        self, slot: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]
+    ) -> None: ...
 
 class Routine:
     hooks: Hooks

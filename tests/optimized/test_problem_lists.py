@@ -11,7 +11,13 @@ pytestmark = pytest.mark.skipif(not LISTS.is_dir(), reason="benchdnn's lists are
 
 
 @pytest.mark.parametrize(
-    "name", ["conv/shapes_large_padding", "conv/shapes_regression_padding", "pool/shapes_global_pooling", "ip/shapes_dlrm"]
+    "name",
+    [
+        "conv/shapes_large_padding",
+        "conv/shapes_regression_padding",
+        "pool/shapes_global_pooling",
+        "ip/shapes_dlrm",
+    ],
 )
 def test_a_list_passes(name):
     report = kernelgate.verify(shapes=str(LISTS / name), batch_size=1, seed=0, saved=None)
