@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
-BUILD := PATH="$(BIN):$$PATH" $(PIP) --no-build-isolation
+BUILD := $(PIP) --no-build-isolation
 PACKAGES := problems reference optimized oracle reports cli
 SOURCES := $(shell find $(PACKAGES) -type f -not -name '*.pyc') $(wildcard *.py) pyproject.toml meson.build
 
@@ -13,7 +14,7 @@ verify: $(VENV)/.installed
 	$(BIN)/kernelgate verify $(ARGS)
 
 test: $(VENV)/.installed
-	PATH="$(BIN):$$PATH" $(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(ARGS)
 
 bench: $(VENV)/.installed
 	$(BIN)/kernelgate bench $(ARGS)
@@ -44,7 +45,7 @@ sanitize: $(VENV)/.installed
 
 # The gate under qemu-user, for NEON and for 512-bit SVE. The script lists the Debian packages that it needs.
 cross: $(VENV)/.tools
-	PATH="$(BIN):$$PATH" scripts/cross_check.sh $(ARGS)
+	scripts/cross_check.sh $(ARGS)
 
 clean:
 	rm -rf build $(VENV)
