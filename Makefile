@@ -29,7 +29,8 @@ lint: $(VENV)/.lint
 	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
 	rm -rf build/typing && mkdir -p build/typing/kernelgate
 	cp -R $(wildcard *.py) $(PACKAGES) build/typing/kernelgate && cp -R corpus scripts build/typing
-	cd build/typing && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy kernelgate corpus scripts
+	cd build/typing && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy \
+		--explicit-package-bases kernelgate corpus scripts
 
 # The peers and the other optional libraries. Tests that need an absent one are skipped.
 extras: $(VENV)/.installed

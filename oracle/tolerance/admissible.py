@@ -43,7 +43,8 @@ def admissible(sums: Sums, contract: Contract) -> Admissible:
     if "winograd" in contract and has_winograd_form(call):
         radius = radius + winograd_radius(sums) + (sums.terms + 2) * U * addends
     if call.primitive.model == "routed":
-        radius = radius + routing_radius(call, contract)
+        # The gradients that an input may take are rounded as they add up, like those that it must take.
+        radius = radius + routing_radius(call, contract) * (1 + sums.terms * U)
     is_sharp = isinstance(radius, float)
     low, high = (sums.value, sums.value) if is_sharp else (sums.value - radius, sums.value + radius)
 
@@ -59,7 +60,9 @@ def admissible(sums: Sums, contract: Contract) -> Admissible:
         if "ignore_nan" in contract:
             free = free | np.isnan(low)
 
-    low, high, undecided = _post_ops(sums, low, high, operands, contract, is_sharp and call.nature == "exact")
+    # Exact data leaves room for post-ops on a sum, but not for the bits that an average's division adds.
+    is_exact = is_sharp and call.nature == "exact" and call.primitive.model != "average"
+    low, high, undecided = _post_ops(sums, low, high, operands, contract, is_exact)
     free = free | undecided
     nan_too = sums.meets_padding | free
     if "flush_subnormals" in contract and not call.finite and sums.has_subnormal_factor:

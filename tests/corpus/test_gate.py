@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from corpus import campaigns, comparison
+from corpus import backends, campaigns, comparison
 from corpus.faults import FAULTS
 from corpus.kernels import RIGHT_KERNELS
+from kernelgate.oracle import build
 
 SAMPLE = {
     "overhang_counted": {"wrong"},
@@ -76,3 +77,23 @@ def test_alarms_counts_cases():
 def test_unknown_name_is_refused():
     done = corpus("catch", "nonesuch")
     assert (done.returncode, "nonesuch" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "reversed",  # gradients that any of several NaNs may take, rounded as they add up
+            "kg1:max_pool_backward:f32:mb1ic2_ih3oh2kh2ph0_iw5ow2kw3sw2dw1pw0:data=random:seed=20776"
+            ":special=nan_block:special_in=x:threads=1",
+        ),
+        (
+            "blocked",  # an exact average plus a residual needs more than 24 bits
+            "kg1:avg_pool:f32:mb1ic44_ih3oh2kh2ph0_iw2ow1kw2pw0:seed=2:add=full:activation=sigmoid:threads=1",
+        ),
+    ],
+)
+def test_rare_right_roundings_are_admitted(name, text):
+    trial = build(text)
+    function = getattr(getattr(backends, name), trial.call.primitive.name)
+    assert trial.judge(function(*trial.arrays, **trial.options)) is None
