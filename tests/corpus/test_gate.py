@@ -95,5 +95,5 @@ def test_unknown_name_is_refused():
 )
 def test_rare_right_roundings_are_admitted(name, text):
     trial = build(text)
-    function = getattr(getattr(backends, name), trial.call.primitive.name)
+    function = backends.functions(name)[trial.call.primitive.name]
     assert trial.judge(function(*trial.arrays, **trial.options)) is None

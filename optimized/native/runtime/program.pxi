@@ -67,6 +67,19 @@ cdef void run_steps(
             share += team
 
 
+cdef int run_team(const Step* steps, int count, int threads, Scratch* scratch) noexcept nogil:
+    """Returns the size of the team that ran."""
+    cdef int granted[1]
+    if threads == 1 or team_is_lost:
+        run_steps(steps, count, threads, 0, 1, scratch)
+        return 1
+    with parallel(num_threads=threads):
+        if threadid() == 0:
+            granted[0] = omp_get_num_threads()
+        run_steps(steps, count, threads, threadid(), omp_get_num_threads(), scratch + threadid())
+    return granted[0]
+
+
 cdef class Program:
     cdef Step* steps
     cdef int count
@@ -91,29 +104,16 @@ cdef class Program:
     cdef bint run(self, const address* buffers, Workspace workspace, bint poison) except -1:
         """Returns whether a kernel raised the alarm."""
         cdef Scratch* scratch = workspace.threads
-        cdef int* granted = &workspace.granted
-        cdef int thread
+        cdef const Step* steps = self.steps
+        cdef int thread, granted, count = self.count, threads = self.threads
         cdef bint alarm = False
         for thread in range(self.threads):
             memcpy(scratch[thread].buffers, buffers, sizeof(scratch.buffers))
             scratch[thread].poison = poison
             scratch[thread].alarm, scratch[thread].out_of_memory = False, False
-        granted[0] = 1
         with nogil:
-            if self.threads == 1 or team_is_lost:
-                run_steps(self.steps, self.count, self.threads, 0, 1, scratch)
-            else:
-                with parallel(num_threads=self.threads):
-                    if threadid() == 0:
-                        granted[0] = omp_get_num_threads()
-                    run_steps(
-                        self.steps,
-                        self.count,
-                        self.threads,
-                        threadid(),
-                        omp_get_num_threads(),
-                        scratch + threadid(),
-                    )
+            granted = run_team(steps, count, threads, scratch)
+        workspace.granted = granted
         for thread in range(self.threads):
             if scratch[thread].out_of_memory:
                 raise MemoryError("there is no memory for a kernel's scratch")
