@@ -21,6 +21,7 @@ include "loops/direct.pxi"
 include "loops/planar.pxi"
 include "loops/dot.pxi"
 include "loops/gradient.pxi"
+include "loops/bias.pxi"
 include "loops/lane_tile.pxi"
 include "loops/lanes.pxi"
 include "loops/winograd_transforms.pxi"
@@ -42,6 +43,7 @@ ADDRESSES = {
     "lanes_gradient": <address>lanes_gradient,
     "pack": <address>pack,
     "planar": <address>planar,
+    "plane_sums": <address>plane_sums,
     "pool": <address>pool,
     "scatter": <address>scatter,
     "spin": <address>spin,

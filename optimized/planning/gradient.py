@@ -13,7 +13,7 @@ from .jobs import Job, is_compact
 from .packing import with_panels
 from .request import SPLITS, Machine, Request, Step
 from .shares import Division, ceil_div, round_up
-from .views import FILTER_ROW, GROUP, INPUT, C, W
+from .views import FILTER_ROW, GROUP, INPUT, C, D, H, W, dense_strides
 
 
 def gradient_division(
@@ -109,11 +109,16 @@ def teams(job: Job, request: Request) -> Step:
 
 
 def bias_gradient(job: Job, request: Request) -> Step:
-    machine = request.machine
+    machine, dy = request.machine, job.target
     job = with_panels(job.writing_in_place(job.group_out % machine.lanes == 0), machine.lanes)
-    extents = cost.pixel_extents(job.target)
-    chunk = min(job.group_out, 512) if job.target.channels_adjacent else 16
-    most = max(machine.cache // (16 * max(chunk, 16)), 1)
+    extents = cost.pixel_extents(dy)
+    dense = dense_strides(dy.size, range(5), dy.item_size)
+    by_planes = prod(dy.size[D:]) >= 32 and all(
+        dy.size[a] == 1 or dy.stride[a] == dense[a] for a in (D, H, W)
+    )
+    kernel = "plane_sums" if by_planes and not any(dy.block) else "bias_gradient"
+    chunk = min(job.group_out, 512) if dy.channels_adjacent or by_planes else 16
+    most = max(machine.cache // (16 * (1 if by_planes else max(chunk, 16))), 1)
 
     def blocked(teams: int) -> Step:
         def price(blocks: dict[int, int]) -> Step:
@@ -121,10 +126,7 @@ def bias_gradient(job: Job, request: Request) -> Step:
             division = replace(gradient_division(job, machine, blocks, teams, C), channels_outermost=False)
             work = cost.block_pixels(division) * (division.mean_block[C] / 4 + 8)
             return Step(
-                "bias_gradient",
-                job,
-                division,
-                division.longest_share * (cost.TASK + work) + teams * job.group_out,
+                kernel, job, division, division.longest_share * (cost.TASK + work) + teams * job.group_out
             )
 
         return cost.best_blocking(cost.pixel_blocks(extents, most), price)

@@ -46,7 +46,7 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
     def sweep(targets: float, terms: float) -> float:
         return targets * (vectors * (terms * _CYCLES_PER_TERM[job.pooling] + 1.5) + terms + 4)
 
-    stored = inputs + pixels
+    stored = inputs + pixels * (not job.target.in_place)
     if kernel == "scatter":
         padded = division.mean_block[N] * prod(
             w.span(max(size, 1)) for size, w in zip(held, job.windows, strict=True)
@@ -64,7 +64,7 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
     cycles += cost.copy_cycles(machine, job.target, pixels, channels)
     cycles += inputs * vectors * (3 if job.pooling in (Pooling.ROUTE, Pooling.SPREAD) else 1)
     if job.source.channels_adjacent and channels < job.target.size[C] and not job.source.block[C]:
-        cycles += 12 * (inputs + pixels)
+        cycles += (60 if kernel == "scatter" else 12) * (inputs + pixels)
     return (
         2 * cost.TASK
         + cycles

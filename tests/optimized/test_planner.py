@@ -79,7 +79,7 @@ def test_every_piece_of_work_has_exactly_one_owner(planning):
         assert_tiles_exactly(tasks[:, :16], [division.extents.get(axis, 1) for axis in range(8)])
         if not division.teams:
             assert np.ptp(np.diff(bounds)) <= 1
-        if step.kernel.endswith("gradient"):
+        if step.kernel.endswith(("gradient", "sums")):
             assert_sums_start_once(shares, division)
 
 

@@ -78,6 +78,17 @@ cdef inline void dot_rows(
             dot_tile(type, 1, weights, count, at(x, 0, 0, 0, 0, n), 0, at(y, 0, k, 0, 0, n), 0)
 
 
+cdef void dot_any_rows(
+    int type, const address* weights, i64 count, const Patch* x, const Patch* y, Span batch, i64 k
+) noexcept nogil:
+    if type == F32:
+        dot_rows(F32, weights, count, x, y, batch, k)
+    elif type == BF16:
+        dot_rows(BF16, weights, count, x, y, batch, k)
+    else:
+        dot_rows(F16, weights, count, x, y, batch, k)
+
+
 cdef void dot(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
     """Kernel. The batch lies along W."""
     cdef Region region = region_of(task), inputs = region, filters
@@ -94,10 +105,5 @@ cdef void dot(const Job* job, const Task* task, Scratch* scratch) noexcept nogil
         w = fetch(scratch, SECOND_BIN, &job.weights, filters, form)
         for i in range(DOT_ROWS):
             rows[i] = at(&w, min(k + i, region.span[C].stop - 1), 0, 0, 0, 0)
-        if w.type == F32:
-            dot_rows(F32, rows, job.group_in, &x, &y, region.span[W], k)
-        elif w.type == BF16:
-            dot_rows(BF16, rows, job.group_in, &x, &y, region.span[W], k)
-        else:
-            dot_rows(F16, rows, job.group_in, &x, &y, region.span[W], k)
+        dot_any_rows(w.type, rows, job.group_in, &x, &y, region.span[W], k)
     finish(job, &y, region, scratch)

@@ -1,0 +1,44 @@
+# The bias gradient: the product of dy with ones, with lanes along whichever axis is contiguous.
+
+cdef void bias_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel, with lanes across channels."""
+    cdef Region region = region_of(task)
+    cdef Patch dy = fetch(scratch, SOURCE_BIN, &job.target, region, float_vectors())
+    cdef i64 pixel, pixels = pixel_count(&region)
+    cdef address* table = <address*>reserve(scratch, ROWS_BIN, pixels * sizeof(address))
+    cdef Entry* batch = <Entry*>reserve(scratch, BATCH_BIN, pixels * sizeof(Entry))
+    list_pixels(&dy, &region, table)
+    for pixel in range(pixels):
+        batch[pixel] = Entry(0, table[pixel])
+    cdef float one = 1
+    cdef address row = <address>&one, sums = panel_at(job, scratch, task.copy, 0, region.span[C].start)
+    cdef Product p = Product(FLOAT_WORD, &row, &sums, 1, batch, pixels, 1, 0, VECTOR, not task.first)
+    cdef Columns c = Columns(0, ceil_div(length(region.span[C]), LANES), NV, NV * VECTOR, 0, NV * VECTOR)
+    multiply(&p, &c)
+
+
+cdef void plane_sums(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel, for a task whose pixels lie end to end in each channel of each image."""
+    cdef Region region = region_of(task), plane = region
+    cdef Patch dy = patch_of(scratch, &job.target), ones, part
+    cdef Span channels = task.span[C]
+    cdef i64 n, k, i, size = item_size(dy.type), count = pixel_count(&region) // length(region.span[N])
+    cdef address rows[DOT_ROWS]
+    cdef float sums[DOT_ROWS]
+    cdef float* totals = <float*>panel_at(job, scratch, task.copy, 0, channels.start)
+    memset(&ones, 0, sizeof(ones))
+    part, ones.origin = ones, reserve(scratch, SOURCE_BIN, count * size + VECTOR)
+    part.origin = <address>sums
+    for i from 0 <= i < count by LANES:
+        store(dy.type, ones.origin + i * size, vsplat(1))
+    if task.first:
+        memset(totals, 0, 4 * round_up(length(channels), LANES))
+    for n in range(region.span[N].start, region.span[N].stop):
+        plane.span[N] = Span(n, n + 1)
+        for k from 0 <= k < length(channels) by DOT_ROWS:
+            for i in range(DOT_ROWS):
+                plane.span[C].start = min(channels.start + k + i, channels.stop - 1)
+                rows[i] = corner(&dy, &plane)
+            dot_any_rows(dy.type, rows, count, &ones, &part, Span(0, 1), 0)
+            for i in range(DOT_ROWS):
+                totals[k + i] += sums[i]
