@@ -89,6 +89,7 @@ cdef struct Job:
     bint im2col
     bint separable
     bint turning
+    bint prefetches
     bint steps_back
     int pooling
     int tile

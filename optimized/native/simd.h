@@ -40,7 +40,7 @@ SIMD vi vlane_numbers(void) { return (vi){EACH(NUMBER, 0)}; }
 SIMD vf vload(intptr_t p) { vf v; memcpy(&v, (void *)p, sizeof v); return v; }
 SIMD void vstore(intptr_t p, vf v) { memcpy((void *)p, &v, sizeof v); }
 SIMD vf vbroadcast(intptr_t p) { float x; memcpy(&x, (void *)p, sizeof x); return vsplat(x); }
-SIMD void vprefetch(intptr_t p) { __builtin_prefetch((void *)p, 0, 3); }
+SIMD void vprefetch(intptr_t p) { __builtin_prefetch((void *)p, 0, 2); }
 
 SIMD vi vbits(vf v) { return (vi)v; }
 SIMD vf vfrom_bits(vi v) { return (vf)v; }

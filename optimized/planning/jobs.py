@@ -114,6 +114,7 @@ class Job(Record):
     im2col: bool = False
     separable: bool = False
     steps_back: bool = False  # a last, partial vector of channels overlaps the one before, to stay in place
+    prefetches: bool = False  # tasks take whole rows, in order, of tensors too large to stay in cache
     turning: bool = False  # narrow groups that tile a vector, whose sums turn past the inputs
     pooling: Pooling = Pooling.MAXIMUM
     tile: int = 0  # Winograd's m

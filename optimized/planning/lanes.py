@@ -52,11 +52,8 @@ def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) 
     if division.teams:  # a gradient passes over its block once for each vector, and then updates the sums
         cycles += 4 * job.taps * job.group_in * vectors + 2 * job.turning * pixels * vectors * job.group_in
     elif job.source.in_place and job.target.in_place:
-        held = (
-            4
-            * channels
-            * (job.taps * job.group_in + inputs * min(job.windows[1].span(1) / division.mean_block[H], 1))
-        )
+        under_one_row = inputs * min(job.windows[1].span(1) / division.mean_block[H], 1)
+        held = 4 * channels * (job.taps * job.group_in + under_one_row)
     if _expands(job):
         cycles += inputs * vectors * (3 * job.group_in + 2)
         held += 4 * channels * inputs * job.group_in
@@ -70,14 +67,19 @@ def _best(kernel: str, job: Job, machine: Machine, shape: Callable[[Division], D
     useful = prod(map(cost.useful_share, job.windows))
     channels, extents = job.target.size[C], cost.pixel_extents(job.target)
 
+    tensors = (job.source, job.target)
+    dense = all(v.channels_adjacent and v.stride[H] == v.size[W] * v.size[C] * v.item_size for v in tensors)
+    large = sum(view.elements * view.item_size for view in tensors) > 8 * machine.cache * machine.threads
+    streaming = replace(job, prefetches=dense and large)
+
     def blocked(chunk: int) -> Step:
         def price(blocks: dict[int, int]) -> Step:
             units = {C: chunk if job.steps_back else 16}  # to step back, a task needs all channels
             division = shape(Division(extents | {C: channels}, blocks | {C: chunk}, machine.threads, units))
             cycles = division.longest_share * _task_cycles(job, machine, division, useful)
-            return Step(
-                kernel, job, division, cycles + division.teams * job.panels.size / 8 / machine.threads
-            )
+            cycles += division.teams * job.panels.size / 8 / machine.threads
+            whole_rows = division.mean_block[C] == channels and division.mean_block[W] == extents[W]
+            return Step(kernel, streaming if whole_rows else job, division, cycles)
 
         return cost.best_blocking(cost.pixel_blocks(extents, 4096), price)
 

@@ -13,6 +13,11 @@ cdef struct FilterRow:
     address weights
     bint turns  # the sums are permuted by `turn` before this row
 
+cdef struct Stream:  # memory that later tiles need
+    address next
+    address stop
+    i64 step  # bytes to prefetch for each vector of a tile
+
 cdef struct LaneProduct:
     int word
     const address* pixels
@@ -31,6 +36,7 @@ cdef struct LaneProduct:
     i64 weight_vector_step
     i64 sums_vector_step
     bint accumulate
+    Stream* ahead  # two of them, or NULL
     address turn  # a vector of lane numbers
     bint turns_weights  # each weight is permuted by `turn` as it is loaded
 
@@ -45,6 +51,14 @@ cdef struct Cursor:  # a place in one filter row
     const volatile address* pixels
     i64 channel
     address weights
+
+
+cdef inline void prefetch_more(Stream* stream) noexcept nogil:
+    cdef address line = stream.next, stop = min(line + stream.step, stream.stop)
+    while line < stop:
+        vprefetch(line)
+        line += CACHE_LINE
+    stream.next = line
 
 
 cdef inline vf turned(const LaneProduct* p, vf v) noexcept nogil:
@@ -103,6 +117,9 @@ cdef inline void lane_tile(int word, int height, int width, const LaneProduct* g
     for vector in range(p.vectors):
         for i in range(height * width):
             totals[i] = vsplat(0)
+        if p.ahead != NULL:
+            prefetch_more(&p.ahead[0])
+            prefetch_more(&p.ahead[1])
         for row in range(p.row_count):
             if p.rows[row].turns:
                 for i in range(height * width):

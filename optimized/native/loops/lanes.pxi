@@ -200,6 +200,38 @@ cdef void correlate_channels(
     correlate(p, x, filter if gradient else outputs, outputs if gradient else filter, inputs, scratch)
 
 
+cdef Stream stream_of(
+    const View* view, Region rows, i64 distance, i64 count, i64 steps, Scratch* scratch
+) noexcept nogil:
+    cdef Patch patch = patch_of(scratch, view)
+    cdef address first = corner(&patch, &rows) + distance * patch.stride[H]
+    return Stream(first, first + count * patch.stride[H], ceil_div(count * patch.stride[H], steps))
+
+
+cdef Stream* look_ahead(
+    const Job* job, Region region, bint gradient, Stream* streams, Scratch* scratch
+) noexcept nogil:
+    """A tile reads more short streams than the hardware follows, so later rows are fetched in order."""
+    if not job.prefetches:
+        return NULL
+    cdef const Window* w = job.windows
+    cdef i64 rows = length(region.span[H]), tiles = rows * ceil_div(length(region.span[W]), LANE_SUMS)
+    if gradient:
+        tiles = job.group_in * ceil_div(w[1].kernel, full_height(FLOAT_WORD, min(w[2].kernel, LANE_SUMS)))
+    cdef i64 steps = tiles * ceil_div(length(region.span[C]), LANES)
+    cdef i64 lead = 1 if job.source.in_place and not gradient else rows
+    cdef i64 reach = (w[1].kernel - 1) * w[1].dilation
+    cdef Region inputs = inputs_of(job, region, True)
+    inputs.span[C].start = 0
+    streams[0] = stream_of(
+        &job.source, inputs, reach + 1 + (lead - 1) * w[1].stride, rows * w[1].stride, steps, scratch
+    )
+    streams[1] = stream_of(
+        &job.target, region, rows if gradient else 1 if job.target.in_place else 0, rows, steps, scratch
+    )
+    return streams
+
+
 cdef address list_turn(int* table, i64 group, i64 distance) noexcept nogil:
     cdef int lane
     for lane in range(LANES):
@@ -213,6 +245,7 @@ cdef void lanes(const Job* job, const Task* task, Scratch* scratch) noexcept nog
     cdef Walk outputs, weights = walk_filter(job, panel_at(job, scratch, 0, 0, region.span[C].start))
     cdef LaneSource x
     cdef LaneProduct p
+    cdef Stream ahead[2]
     cdef Patch sums
     cdef i64 n
     cdef int turn[LANES]
@@ -221,7 +254,7 @@ cdef void lanes(const Job* job, const Task* task, Scratch* scratch) noexcept nog
     for n in range(task.span[N].start, task.span[N].stop):
         region.span[N] = Span(n, n + 1)
         x, sums = lane_source(job, region, scratch), open_target(scratch, &job.target, &region)
-        outputs = walk_outputs(job, &sums, &region)
+        outputs, p.ahead = walk_outputs(job, &sums, &region), look_ahead(job, region, False, ahead, scratch)
         correlate_channels(
             job, &p, &x, &outputs, &weights, region.span[C], Span(0, job.group_in), False, scratch
         )
@@ -234,6 +267,7 @@ cdef void lanes_gradient(const Job* job, const Task* task, Scratch* scratch) noe
     cdef Walk outputs, weights
     cdef LaneSource x
     cdef LaneProduct p
+    cdef Stream ahead[2]
     cdef Patch dy
     cdef i64 n, i
     cdef int turn[LANES]
@@ -243,7 +277,7 @@ cdef void lanes_gradient(const Job* job, const Task* task, Scratch* scratch) noe
         x, dy = lane_source(job, region, scratch), fetch(
             scratch, SECOND_BIN, &job.target, region, float_vectors()
         )
-        outputs = walk_outputs(job, &dy, &region)
+        outputs, p.ahead = walk_outputs(job, &dy, &region), look_ahead(job, region, True, ahead, scratch)
         p.accumulate = not task.first or n > task.span[N].start
         for i in range(job.group_in):
             p.turn, p.turns_weights = list_turn(turn, job.group_in, job.group_in - 1 - i), job.turning
