@@ -16,6 +16,12 @@ def zero_point(argument: str, value: int, dtype: np.dtype[Any]) -> int:
     return value
 
 
+def most_int8_terms(x_dtype: np.dtype[Any], x_zero_point: int) -> int:
+    """A longer sum could overflow s32."""
+    limits = np.iinfo(x_dtype)
+    return (2**31 - 1) // (128 * max(limits.max - x_zero_point, x_zero_point - limits.min))
+
+
 def quantized_dtype(
     x_dtype: np.dtype[Any], scaled: bool, out_dtype: Any, activation: str | None, y_zero_point: int
 ) -> np.dtype[Any]:

@@ -9,6 +9,7 @@ from math import prod
 import numpy as np
 
 from ..problems import Array, Conv, Padding, PerAxis, Shape
+from . import wide_filters
 from .operands import activate, pre_activation, quietly, real, widen
 from .windows import taps
 
@@ -30,6 +31,8 @@ def conv(
     """y[n, k, o] = sum over c and t of w[k, c, t] * x[n, c, o * stride - before + t * dilation]."""
     x, w = real("x", x), real("w", w)
     problem = Conv.forward(x.shape, w.shape, stride, padding, dilation, groups)
+    if wide_filters.is_wide(problem):
+        return activate(pre_activation(wide_filters.conv(x, w, problem), bias, multiply, add), activation)
     x, w, y = _images(x, problem), _filters(w, problem), _zero_images(problem.y_shape, problem)
     for tap, outputs, inputs in taps(problem):
         y[outputs] += _mix_channels(w[tap], x[inputs])
@@ -50,6 +53,8 @@ def conv_backward_data(
     """dx[n, c, i] = sum of w[k, c, t] * dy[n, k, o] over k, and over each output o whose tap t reads i."""
     dy, w = real("dy", dy), real("w", w)
     problem = Conv.backward_data(dy.shape, w.shape, input_shape, stride, padding, dilation, groups)
+    if wide_filters.is_wide(problem):
+        return wide_filters.conv_backward_data(dy, w, problem)
     dy, w, dx = _images(dy, problem), _filters(w, problem), _zero_images(problem.x_shape, problem)
     for tap, outputs, inputs in taps(problem):
         dx[inputs] += _mix_channels(w[tap].mT, dy[outputs])
@@ -70,6 +75,8 @@ def conv_backward_weights(
     """dw[k, c, t] = sum over n and o of dy[n, k, o] * x[n, c, o * stride - before + t * dilation]."""
     x, dy = real("x", x), real("dy", dy)
     problem = Conv.backward_weights(x.shape, dy.shape, kernel_size, stride, padding, dilation, groups)
+    if wide_filters.is_wide(problem):
+        return wide_filters.conv_backward_weights(x, dy, problem)
     x, dy, dw = _images(x, problem), _images(dy, problem), np.zeros(_filter_shape(problem))
     for tap, outputs, inputs in taps(problem):
         np.matmul(_matrices(dy[outputs]), _matrices(x[inputs]).mT, out=dw[tap])

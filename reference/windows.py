@@ -20,16 +20,30 @@ def taps(problem: Conv | Pool) -> Iterator[tuple[int, Region, Region]]:
         yield offset, (..., *outputs), (..., *inputs)
 
 
+def windows(problem: Conv) -> Iterator[tuple[Region, Region, Region]]:
+    """The same pairs the other way round: each output, with its taps and the inputs that they read."""
+    axes = (
+        _meetings(axis, (axis.output, axis.stride), (axis.kernel, axis.dilation)) for axis in problem.axes
+    )
+    for reaches in product(*axes):
+        positions, window, inputs = zip(*reaches, strict=True)
+        yield (..., *(slice(at, at + 1) for at in positions)), (..., *window), (..., *inputs)
+
+
 @lru_cache(maxsize=256)
 def _reaches(axis: Axis) -> list[tuple[int, slice, slice]]:
-    """For each tap that ever meets the input: the outputs `o` whose `o * stride + shift` is visible."""
-    visible, stride, outputs = axis.visible, axis.stride, axis.output
-    reaches = []
-    for tap in range(axis.kernel):
-        shift = tap * axis.dilation - axis.before
-        first = max(0, -((shift - visible.start) // stride))
-        last = min(outputs - 1, (visible.stop - 1 - shift) // stride)
+    return _meetings(axis, (axis.kernel, axis.dilation), (axis.output, axis.stride))
+
+
+def _meetings(axis: Axis, ones: tuple[int, int], others: tuple[int, int]) -> list[tuple[int, slice, slice]]:
+    """Taps and outputs are each a (count, step). For each of `ones`: the others with which it is visible."""
+    visible, (count, step) = axis.visible, others
+    meetings = []
+    for one in range(ones[0]):
+        shift = one * ones[1] - axis.before
+        first = max(0, -((shift - visible.start) // step))
+        last = min(count - 1, (visible.stop - 1 - shift) // step)
         if first <= last:
-            inputs = slice(first * stride + shift, last * stride + shift + 1, stride)
-            reaches.append((tap, slice(first, last + 1), inputs))
-    return reaches
+            inputs = slice(first * step + shift, last * step + shift + 1, step)
+            meetings.append((one, slice(first, last + 1), inputs))
+    return meetings

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...problems import Array, Conv, DTypeError, Padding, PerAxis, ProblemError, dtype_name
-from ...problems.quantization import quantized_dtype, zero_point
+from ...problems.quantization import most_int8_terms, quantized_dtype, zero_point
 from ..blocked import Tensor
 from ..calls import Call, as_bits, check_operand, layout_of, view_of
 from ..planning.jobs import Word
@@ -57,8 +57,7 @@ def conv_int8(
     problem = Conv.forward(x.shape, w.shape, stride, padding, dilation, groups)
     offset = zero_point("x_zero_point", x_zero_point, x.dtype)
     dtype = quantized_dtype(x.dtype, scale is not None, out_dtype, activation, y_zero_point)
-    terms, limits = prod(problem.w_shape[1:]), np.iinfo(x.dtype)
-    most_terms = (2**31 - 1) // (128 * max(limits.max - offset, offset - limits.min))
+    terms, most_terms = prod(problem.w_shape[1:]), most_int8_terms(x.dtype, offset)
     if terms > most_terms:
         raise ProblemError(
             f"w gives each output {terms} terms, and more than {most_terms} could overflow int32; "

@@ -86,7 +86,7 @@ def weight_gradient(job: Job, request: Request, layouts: Iterable[tuple[int, int
         return cost.best_blocking(cost.pixel_blocks(cost.pixel_extents(job.target), most), price)
 
     wanted = job.group_in < 24 or useful > 0.97 if force.padded is None else force.padded
-    padded = wanted and is_compact(job.windows)
+    padded = wanted and is_compact(job.windows) and job.taps <= 2**12  # one product lists a row per weight
     # Pixels that lie far apart, as the micro-kernel steps through them, would evict each other.
     near = abs(job.source.stride[W]) <= 1024 and job.windows[2].stride == 1
     job = replace(job, padded=padded, source=job.source.usable(near and not (padded and job.has_padding)))

@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ...problems import Linear, Workload
+from ...problems import DTYPES, Linear, Workload
 from ...problems.formats import ProblemList, read_workloads
+from ...problems.quantization import most_int8_terms
 from ..cases.capability import Capability
 from ..cases.case import Case, elements, row_of
 from ..cases.conform import conform, refusal
@@ -69,6 +70,8 @@ def _cases(workload: Workload, capability: Capability, dtype: str, seed: int) ->
         if op.geometry and not isinstance(case.problem, Linear) and case.problem != workload.problem:
             return f"{op.name} has no dilation"
         if op.model == "integer" and op.terms(case.problem) > MAX_TERMS:
+            if op.terms(case.problem) > most_int8_terms(DTYPES[dtype], case.x_zero_point):
+                return "an int8 sum this long could overflow int32, so a kernel may refuse it"
             case = replace(case, data="small")  # full-range sums could pass s32
         taken = conform(case, capability)
         case = replace(case, out=taken.out, accuracy=taken.accuracy)  # neither changes the mathematics
