@@ -41,7 +41,8 @@ class Pace:
     def effort(self) -> float:
         """1, or the power of a quarter at which a usual case takes about 10 ms."""
         effort = 1.0
-        if len(self._rates) > 2 and max(self._seconds) > 3 * _USUAL_SECONDS:
+        # One slow call may be the machine's doing, and must not change the cases of a seed.
+        if len(self._rates) > 2 and sum(seconds > 3 * _USUAL_SECONDS for seconds in self._seconds) > 2:
             allowed = _USUAL_SECONDS + 4 * min(self._seconds)
             while effort > 1 / 64 and median(self._rates) * _USUAL_WORK * effort > 2 * allowed:
                 effort /= 4
