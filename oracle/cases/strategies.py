@@ -12,6 +12,8 @@ from .case import Case
 from .choices import Choices
 from .grammar import draw_case
 
+_BASE = 100
+
 
 def cases(
     op: str, *, dtypes: Sequence[str] | None = None, function: Callable[..., Any] | None = None
@@ -51,4 +53,11 @@ def examples(strategy: st.SearchStrategy[Case], seed: int, count: int) -> list[C
 
 @cache
 def _below(count: int) -> st.SearchStrategy[int]:
-    return st.integers(0, count - 1)
+    """Digit by digit, because Hypothesis mixes in literals of 100 and up from the modules that are loaded.
+
+    A seed's cases would otherwise depend on what the caller has imported.
+    """
+    if count <= _BASE:
+        return st.integers(0, count - 1)
+    digits = st.tuples(_below(-(-count // _BASE)), _below(_BASE))
+    return digits.map(lambda pair: (pair[0] * _BASE + pair[1]) % count)
