@@ -1,4 +1,4 @@
-"""Each primitive on a tensor above 2^31 elements. Needs about 14 GB: set KERNELGATE_HUGE=1."""
+"""Each primitive on a tensor above 2^31 elements. Needs about 7 GB: set KERNELGATE_HUGE=1."""
 
 import os
 
