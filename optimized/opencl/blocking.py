@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...problems import Array
+from ..planning.shares import ceil_div
 from .tiles import SPAN, Tile
-from .windows import ceil_div
 
 LOADS_IN_FLIGHT = 16  # for each work-item, while staging
 QUAD_BYTES = 16

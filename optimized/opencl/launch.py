@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...problems import FLOATS, Array, Axis, Conv, Shape, dtype_name
+from ..planning.shares import ceil_div
 from .arrays import DeviceArray, element_offset, element_strides, is_channels_last, new_buffer
 from .blocking import LOADS_IN_FLIGHT, Stage
 from .planner import Choices, WeightPlan, plan_bias, plan_weights
 from .runtime import Defines, cl, compiled, enqueue, largest_group, limits_of
-from .windows import ceil_div
 
 _FINISH_GROUP_SIZE = 64
 

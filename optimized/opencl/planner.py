@@ -8,9 +8,10 @@ from math import prod
 from typing import NamedTuple
 
 from ...problems import DTYPES, Axis, Conv, ProblemError
+from ..planning.shares import ceil_div
 from .blocking import QUAD_BYTES, Blocking, Lanes
 from .tiles import DEPTHWISE_TILE, GROUPED_TILE, SMALLEST_TILE, SPAN, Tile, best_tiles
-from .windows import Phases, Table, ceil_div
+from .windows import Phases, Table
 
 # From here up a problem gets its own program, with every size a constant. Below, compiling would take
 # thousands of times longer than running.

@@ -3,7 +3,7 @@
 from itertools import product
 from typing import NamedTuple
 
-from .windows import ceil_div
+from ..planning.shares import ceil_div
 
 SPAN = 4  # columns of dy for one work-item: one 16-byte read of local memory
 # Of sums and operands. Addresses add about 30, so that three or four work-groups fit 64K registers.

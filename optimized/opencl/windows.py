@@ -12,10 +12,7 @@ from math import gcd
 from typing import NamedTuple
 
 from ...problems import Axis
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
+from ..planning.shares import ceil_div
 
 
 class Run(NamedTuple):
