@@ -26,12 +26,19 @@ include "loops/lane_tile.pxi"
 include "loops/lanes.pxi"
 include "loops/winograd_transforms.pxi"
 include "loops/winograd.pxi"
+include "loops/actions.pxi"
+include "loops/sweep_tile.pxi"
 include "loops/sweep.pxi"
+include "loops/scan.pxi"
 include "loops/pooling.pxi"
+include "loops/scatter.pxi"
+include "loops/strip.pxi"
+include "loops/planes.pxi"
 include "loops/peak.pxi"
 
 VECTOR_LANES = LANES
 VECTOR_REGISTERS = REGISTERS
+MASKED_LOADS = bool(HAS_MASKS)
 SPIN_FLOPS = 2 * LANES * PEAK_CHAINS
 ADDRESSES = {
     "bias_gradient": <address>bias_gradient,
@@ -39,11 +46,14 @@ ADDRESSES = {
     "copy": <address>copy,
     "direct": <address>direct,
     "dot": <address>dot,
+    "filter_gradient": <address>filter_gradient,
     "lanes": <address>lanes,
     "lanes_gradient": <address>lanes_gradient,
     "pack": <address>pack,
     "planar": <address>planar,
     "plane_sums": <address>plane_sums,
+    "planes": <address>planes,
+    "planes_gradient": <address>planes_gradient,
     "pool": <address>pool,
     "scatter": <address>scatter,
     "spin": <address>spin,

@@ -75,6 +75,31 @@ SIMD vf vpermute(vf v, vi index) { return __builtin_shuffle(v, index); }
 SIMD vf vzip(vf a, vf b, int high) { return high ? SHUFFLE(a, b, ZIP, 2) : SHUFFLE(a, b, ZIP, 0); }
 SIMD vf vlow_blocks(vf a, vf b, int n) { return n == 4 ? SHUFFLE(a, b, LOW, 4) : SHUFFLE(a, b, LOW, 8); }
 SIMD vf vhigh_blocks(vf a, vf b, int n) { return n == 4 ? SHUFFLE(a, b, HIGH, 4) : SHUFFLE(a, b, HIGH, 8); }
+#define WOVEN(i, n) (i / 2 + n + i % 2 * LANES)
+/* The even or odd lanes of a, then of b, but in the order that vscramble makes, which is cheaper. */
+#define ALTERNATE(i, n) (i / 4 * 4 + i % 2 * 2 + n + i % 4 / 2 * LANES)
+#define SCRAMBLED(i, n) (i / 4 * 2 + i % 2 + i % 4 / 2 * LANES / 2)
+#define UNSCRAMBLED(i, n) (i % (LANES / 2) / 2 * 4 + i % 2 + i / (LANES / 2) * 2)
+SIMD vf valternate(vf a, vf b, int odd) { return odd ? SHUFFLE(a, b, ALTERNATE, 1) : SHUFFLE(a, b, ALTERNATE, 0); }
+SIMD vf vscramble(vf v) { return SHUFFLE(v, v, SCRAMBLED, 0); }
+SIMD vf vunscramble(vf v) { return SHUFFLE(v, v, UNSCRAMBLED, 0); }
+SIMD vf vinterleave(vf a, vf b, int high) { return high ? SHUFFLE(a, b, WOVEN, LANES / 2) : SHUFFLE(a, b, WOVEN, 0); }
+
+/* The other lanes are zero, and their memory is not touched. */
+#ifdef AVX2
+#define HAS_MASKS 1
+SIMD vf vload_where(intptr_t p, vi mask) { return _mm256_maskload_ps((void *)p, (whole)mask); }
+#elif defined(X86)
+#define HAS_MASKS 1
+SIMD vf vload_where(intptr_t p, vi mask) { return _mm512_maskz_loadu_ps(_mm512_movepi32_mask((whole)mask), (void *)p); }
+#else
+#define HAS_MASKS 0
+static __attribute__((noinline, unused)) vf vload_where(intptr_t p, vi mask) {
+    float lanes[LANES] = {0};
+    for (int i = 0; i < LANES; i++) if (mask[i]) memcpy(&lanes[i], (void *)(p + 4 * i), 4);
+    return vload((intptr_t)lanes);
+}
+#endif
 
 /* Widening loads fill with zeros; narrowing stores keep the low bits. */
 #ifdef AVX2
@@ -126,3 +151,5 @@ SIMD vf vpin(vf v) { __asm__("" : "+v"(v)); return v; }
 #else
 SIMD vf vpin(vf v) { return v; }
 #endif
+/* The same for an address, so that the compiler keeps no running copy of it for each offset. */
+SIMD intptr_t pinned(intptr_t p) { __asm__("" : "+r"(p)); return p; }

@@ -39,6 +39,7 @@ class Machine:
     registers: int
     threads: int
     cache: int  # bytes of one core's second-level cache
+    masked_loads: bool = True
 
     @property
     def accumulators(self) -> int:

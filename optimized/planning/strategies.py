@@ -13,9 +13,11 @@ from .integer import EXACT_TERMS, as_byte_quads, cannot_saturate
 from .jobs import Job, Window, is_compact
 from .lanes import lanes, lanes_gradient
 from .packing import clear_step, panel_step
-from .pooling import depthwise, pool
+from .planes import ROLLED_WINDOWS, along_planes
+from .pooling import depthwise, depthwise_gradient, pool
 from .request import Request, Schedule, Step
 from .shares import round_up
+from .sweeps import across_channels
 from .winograd import winograd, winograd_gradient
 
 Rewrite = Callable[[Job, bool], list[Job]]
@@ -102,6 +104,15 @@ def _depthwise(problem: Conv) -> bool:
     return problem.in_channels == problem.out_channels == problem.groups and problem.taps <= EXACT_TERMS
 
 
+def _small_square(problem: Conv | Pool) -> bool:
+    windows = {(w.kernel, w.stride, w.dilation) for w in map(Window.of, problem.axes)}
+    return problem.rank == 2 and len(windows) == 1 and windows <= ROLLED_WINDOWS
+
+
+def _small_square_filter(problem: Conv) -> bool:
+    return _depthwise(problem) and _small_square(problem)
+
+
 def _three_by_three(problem: Conv) -> bool:
     plain = (problem.kernel_size, problem.stride, problem.dilation) == ((3, 3), (1, 1), (1, 1))
     return plain and problem.in_channels > 0 and problem.out_channels > 0
@@ -122,23 +133,35 @@ def _winograd(
 _planar = partial(_forward, planar, rewrite=transposed)
 _COMPACT = "a moderate dilation"
 _NARROW = f"several groups of at most 16 channels, and {_COMPACT}"
+_DEPTHWISE = f"one channel a group, and at most {EXACT_TERMS} taps"
 _ANY_WORD = {
     "direct": Strategy(partial(_forward, direct)),
     "direct_padded": Strategy(partial(_forward, partial(direct, padded=True)), _compact, _COMPACT),
     "im2col": Strategy(partial(_forward, partial(direct, im2col=True)), _compact, _COMPACT),
     "lanes": Strategy(partial(_forward, lanes), _narrow, _NARROW),
-    "sweep": Strategy(depthwise, _depthwise, f"one channel a group, and at most {EXACT_TERMS} taps"),
+    "sweep": Strategy(depthwise, _depthwise, _DEPTHWISE),
 }
-_POOLING = {"window": Strategy(pool), "separable": Strategy(partial(pool, separable=True))}
+_SQUARE = "a 2-D window of 2x2 at stride 2, or of 3x3 or 5x5 at stride 1 or 2"
+_FILTER_PLANES = Strategy(
+    partial(depthwise, sweep=along_planes), _small_square_filter, f"one channel a group, and {_SQUARE}"
+)
+_POOL_PLANES = Strategy(partial(pool, sweep=along_planes), _small_square, _SQUARE)
+_POOLING = {
+    "window": Strategy(pool),
+    "separable": Strategy(partial(pool, separable=True)),
+    "planes": _POOL_PLANES,
+}
 
 STRATEGIES: dict[str, dict[str, Strategy]] = {
     "conv": {
         **_ANY_WORD,
+        "planes": _FILTER_PLANES,
         "planar": Strategy(_planar, _few_outputs, "stride 1 and at most 6 outputs a group"),
         **_winograd(_forward, winograd),
     },
     "conv_backward_data": {
         **_ANY_WORD,
+        "planes": _FILTER_PLANES,
         "planar": Strategy(_planar, _few_inputs, "at most 6 inputs a group, and strides up to 4"),
         **_winograd(_forward, winograd),
     },
@@ -147,6 +170,10 @@ STRATEGIES: dict[str, dict[str, Strategy]] = {
         "image_parallel": Strategy(partial(_summed, gradient.image_parallel)),
         "teams": Strategy(partial(_summed, gradient.teams)),
         "lanes": Strategy(partial(_summed, lanes_gradient), _narrow, _NARROW),
+        "sweep": Strategy(partial(_summed, depthwise_gradient), _depthwise, _DEPTHWISE),
+        "planes": replace(
+            _FILTER_PLANES, schedule=partial(_summed, partial(depthwise_gradient, sweep=along_planes))
+        ),
         **_winograd(_summed, winograd_gradient),
     },
     "conv_backward_bias": {"sum": Strategy(partial(_summed, gradient.bias_gradient))},
@@ -158,7 +185,8 @@ STRATEGIES: dict[str, dict[str, Strategy]] = {
     "avg_pool": _POOLING,
     "max_pool_backward": {
         "window": Strategy(pool),
-        "scatter": Strategy(partial(pool, kernel="scatter"), _compact, _COMPACT),
+        "planes": _POOL_PLANES,
+        "scatter": Strategy(partial(pool, sweep=partial(across_channels, kernel="scatter")), _compact, _COMPACT),
     },
     "avg_pool_backward": _POOLING,
     "linear": {

@@ -93,23 +93,30 @@ cdef i64 list_rows(const Chain* chain, i64 first, bint in_source, i64* table) no
 
 
 cdef inline void transpose_table(
-    int source_type, int target_type, const Move* m,
+    int source_type, int target_type, bint source_first, const Move* m,
     address target, const i64* target_rows, i64 down, address source, const i64* source_rows, i64 across,
 ) noexcept nogil:
+    """The side that is walked in order has more streams than the hardware follows, so they are prefetched."""
     cdef i64 source_size = item_size(source_type), target_size = item_size(target_type), outer, inner, a, d
-    cdef bint source_first = m.source_first
+    cdef i64 outers = across if source_first else down, inners = down if source_first else across, ahead
+    cdef const i64* rows = source_rows if source_first else target_rows
+    cdef address walked
     cdef vf tile[LANES]
     cdef vf shift = vsplat(m.shift)
     cdef int i
-    for outer from 0 <= outer < (across if source_first else down) by LANES:
-        for inner from 0 <= inner < (down if source_first else across) by LANES:
-            a = full_block(outer if source_first else inner, across)
-            d = full_block(inner if source_first else outer, down)
+    for outer from 0 <= outer < outers by LANES:
+        ahead = full_block(outer + LANES, outers)
+        for inner from 0 <= inner < inners by LANES:
+            a = min(outer if source_first else inner, across - LANES)
+            d = min(inner if source_first else outer, down - LANES)
+            walked = source + d * source_size if source_first else target + a * target_size
+            for i in range(LANES // 2):
+                vprefetch(walked + rows[ahead + (inner & LANES) // 2 + i])
             for i in range(LANES):
-                tile[i] = load_shifted(source_type, source + source_rows[a + i] + d * source_size, shift)
+                tile[i] = load_shifted(source_type, pinned(source + d * source_size) + source_rows[a + i], shift)
             transpose(tile)
             for i in range(LANES):
-                store(target_type, target + target_rows[d + i] + a * target_size, tile[i])
+                store(target_type, pinned(target + a * target_size) + target_rows[d + i], tile[i])
 
 
 cdef inline void copy_plane_as(
@@ -121,17 +128,18 @@ cdef inline void copy_plane_as(
     cdef i64 source_rows[TABLE]
     cdef i64 target_rows[TABLE]
     cdef i64 across_block, down_block, a, d, across, down
+    cdef address to, of
     for across_block from 0 <= across_block < m.across.count by TABLE:
         a = full_block(across_block, m.across.count)
         across = list_rows(&m.across, a, True, source_rows)
         for down_block from 0 <= down_block < m.down.count by TABLE:
             d = full_block(down_block, m.down.count)
             down = list_rows(&m.down, d, False, target_rows)
-            transpose_table(
-                source_type, target_type, m,
-                target + a * item_size(target_type), target_rows, down,
-                source + d * item_size(source_type), source_rows, across,
-            )
+            to, of = target + a * item_size(target_type), source + d * item_size(source_type)
+            if m.source_first:
+                transpose_table(source_type, target_type, True, m, to, target_rows, down, of, source_rows, across)
+            else:
+                transpose_table(source_type, target_type, False, m, to, target_rows, down, of, source_rows, across)
 
 
 cdef void copy_plane(const Move* m, address target, address source) noexcept nogil:

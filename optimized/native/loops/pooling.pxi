@@ -1,21 +1,13 @@
 # Pooling and small depthwise filters, forward and backward: one sweep over whole windows, or one per axis.
 
-cdef Region outputs_over(const Job* job, Region region) noexcept nogil:
-    """The outputs whose windows may cover a region of inputs."""
-    cdef int axis
-    cdef const Window* w
-    cdef i64 last
-    for axis in range(D, W + 1):
-        w = &job.windows[axis - D]
-        last = (w.kernel - 1) * w.dilation - w.before
-        region.span[axis] = steps_inside(region.span[axis], -w.before, last, w.stride, Span(0, w.outputs))
-    return region
+cdef inline Region sources_of(const Job* job, Region targets) noexcept nogil:
+    return outputs_over(job, targets) if job.pooling >= ROUTE else inputs_of(job, targets, False)
 
 
 cdef void reach_forward(const Window* w, Span outputs, Reach* table, SweepAxis* axis) noexcept nogil:
     cdef i64 output
     cdef Span taps
-    axis.step, axis.tap_step, axis.period = w.dilation, 1, 1
+    axis.step, axis.tap_step = w.dilation, 1
     for output in range(outputs.start, outputs.stop):
         taps = taps_inside(w, output, Span(0, w.size))
         table[output] = Reach(
@@ -30,7 +22,7 @@ cdef void reach_backward(
     cdef i64 common = w.stride, other = w.dilation, output, tap, position
     while other:
         common, other = other, common % other
-    axis.step, axis.tap_step, axis.period = w.dilation // common, -(w.stride // common), w.stride
+    axis.step, axis.tap_step = w.dilation // common, -(w.stride // common)
     memset(table + inputs.start, 0, length(inputs) * sizeof(Reach))
     cdef Span taps
     for output in range(outputs.start, outputs.stop):
@@ -60,46 +52,38 @@ cdef void plan_axes(
         weight *= job.windows[axis].kernel
 
 
-cdef Layer new_layer(const Region* region, int bin, bint with_indices, Scratch* scratch) noexcept nogil:
-    cdef Layer layer
-    memset(&layer, 0, sizeof(layer))
-    layer.values = new_patch(scratch, bin, region, F32, VECTOR)
-    if with_indices:
-        layer.indices = new_patch(scratch, OPERAND_BINS + bin, region, F32, VECTOR)
-    return layer
-
-
 cdef void sweep_into(Sweep* s, Region region, int bin, Scratch* scratch) noexcept nogil:
     """A sweep whose result is the next one's source."""
-    s.region, s.target = region, new_layer(&region, bin, s.action == INDEXED_MAXIMUM, scratch)
+    s.region, s.target.values = region, new_patch(scratch, bin, &region, F32, VECTOR)
+    if s.action == INDEXED_MAXIMUM:
+        s.target.indices = new_patch(scratch, OPERAND_BINS + bin, &region, F32, VECTOR)
     sweep(s, scratch)
     s.source = s.target
+
+
+cdef inline address filter_at(const Job* job, Scratch* scratch, i64 copy, i64 channel) noexcept nogil:
+    """A depthwise filter is one panel, as wide as all its channels."""
+    return panel_at(job, scratch, copy, 0, 0) + 4 * channel
 
 
 cdef void pool(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
     """Kernel."""
     cdef int mode = job.pooling, axis, bin = WORK_BIN
-    cdef Region region = region_of(task)
-    cdef Region held = outputs_over(job, region) if mode >= ROUTE else inputs_of(job, region, False)
+    cdef Region region = region_of(task), held = sources_of(job, region)
     cdef SweepAxis axes[3]
-    cdef SweepAxis unchanged = SweepAxis(NULL, 0, 0, 0, 1)
+    cdef SweepAxis unchanged = SweepAxis(NULL, 0, 0, 0)
     cdef Sweep s
     plan_axes(job, &region, &held, axes, scratch)
     memset(&s, 0, sizeof(s))
-    s.axes[0] = s.axes[1] = s.axes[2] = unchanged
-    s.action = HASTY_MAXIMUM if mode == MAXIMUM else INDEXED_MAXIMUM if mode == ARGMAX else ADDING
+    s.action, s.axes[0], s.axes[1], s.axes[2] = action_of(mode), unchanged, unchanged, unchanged
     s.source.values = fetch(scratch, SOURCE_BIN, &job.source, held, Form(F32, VECTOR, job.shift, 0))
     if mode == ROUTE:
-        s.action = ROUTING
         s.source.indices = fetch(scratch, SECOND_BIN, &job.indices, held, float_vectors())
     elif mode == SPREAD:
         s.divisors = job.windows
         sweep_into(&s, held, SECOND_BIN, scratch)
-    elif mode == FILTER or mode == FILTER_BACK:
-        s.action, s.weight_step = WEIGHING, 4 * job.panels.width
-        s.weights = panel_at(
-            job, scratch, 0, 0, region.span[C].start
-        ) + 4 * (region.span[C].start % job.panels.width)
+    elif s.action == WEIGHING:
+        s.weights, s.weight_step = filter_at(job, scratch, 0, region.span[C].start), 4 * job.panels.width
 
     # Innermost axis first: the first of equal maxima is then the first in row-major order.
     cdef int outermost = 0 if job.windows[0].kernel > 1 else 1
@@ -121,31 +105,24 @@ cdef void pool(const Job* job, const Task* task, Scratch* scratch) noexcept nogi
         finish(job, &s.target.values, region, scratch)
 
 
-cdef void scatter(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
-    """Kernel: a maximum's gradient at one addition per output, however large the window."""
-    cdef Region region = region_of(task), held = outputs_over(job, region)
-    cdef Region padded = inputs_of(job, held, True) if pixel_count(&held) else region
-    cdef Span taps[3]
-    cdef int axis
-    for axis in range(3):
-        taps[axis] = Span(0, job.windows[axis].kernel)
-        padded.span[D + axis].start = min(padded.span[D + axis].start, region.span[D + axis].start)
-        padded.span[D + axis].stop = max(padded.span[D + axis].stop, region.span[D + axis].stop)
-    cdef Patch dy = fetch(scratch, SOURCE_BIN, &job.source, held, float_vectors())
-    cdef Patch indices = fetch(scratch, SECOND_BIN, &job.indices, held, float_vectors())
-    cdef Patch dx = new_patch(scratch, SUMS_BIN, &padded, F32, VECTOR), starts = window_starts(job, dx)
-    fill_patch(&dx, &padded, 0)
-    cdef Entry* offsets = <Entry*>reserve(scratch, BATCH_BIN, job.panels.taps * sizeof(Entry))
-    cdef size_t last = list_taps(job, &dx, taps, 0, offsets) - 1
-    cdef i64 pixel, c, pixels = pixel_count(&held), channels = length(held.span[C])
-    cdef address* table = <address*>reserve(scratch, ROWS_BIN, 3 * pixels * sizeof(address))
-    list_pixels(&starts, &held, list_pixels(&indices, &held, list_pixels(&dy, &held, table)))
-    cdef float share
-    cdef address shares, window
-    cdef const float* chosen
-    for pixel in range(pixels):
-        shares, chosen, window = table[pixel], <const float*>table[pixels + pixel], table[2 * pixels + pixel]
-        for c in range(channels):
-            memcpy(&share, <void*>(shares + 4 * c), 4)
-            (<float*>(window + offsets[min(<size_t><i64>chosen[c], last)].a))[c] += share
-    store_region(scratch, &job.target, &dx, region)
+cdef void filter_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel: a depthwise filter's gradient. A task starts its own sums, which keeps them short."""
+    cdef Region region = region_of(task), held = sources_of(job, region)
+    cdef Sweep s
+    memset(&s, 0, sizeof(s))
+    plan_axes(job, &region, &held, s.axes, scratch)
+    s.action, s.region = CORRELATING, region
+    s.source.values = fetch(scratch, SOURCE_BIN, &job.source, held, float_vectors())
+    s.target.values = fetch(scratch, SECOND_BIN, &job.target, region, float_vectors())
+    cdef i64 tap, c, size = channel_bytes(&s), taps = job.panels.taps
+    s.weight_step = skewed(round_up(size, VECTOR))
+    s.weights = reserve(scratch, SUMS_BIN, taps * s.weight_step + VECTOR)
+    memset(<void*>s.weights, 0, taps * s.weight_step + VECTOR)
+    sweep(&s, scratch)
+    cdef address sums = s.weights, totals = filter_at(job, scratch, task.copy, region.span[C].start)
+    for tap in range(taps):
+        for c from 0 <= c < size by VECTOR:
+            # The vector that stepped back has its channels in the high lanes.
+            store_sum(FLOAT_WORD, totals + c, vload(sums + c + max(c + VECTOR - size, 0)), not task.first)
+        sums += s.weight_step
+        totals += 4 * job.panels.width

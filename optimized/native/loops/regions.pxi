@@ -116,3 +116,21 @@ cdef Region inputs_of(const Job* job, Region region, bint padded) noexcept nogil
         if not padded:
             span[0] = overlap(span[0], Span(0, window.size))
     return region
+
+
+cdef Region outputs_over(const Job* job, Region region) noexcept nogil:
+    """The outputs whose windows may cover a region of inputs."""
+    cdef int axis
+    cdef const Window* w
+    cdef i64 last
+    for axis in range(D, W + 1):
+        w = &job.windows[axis - D]
+        last = (w.kernel - 1) * w.dilation - w.before
+        region.span[axis] = steps_inside(region.span[axis], -w.before, last, w.stride, Span(0, w.outputs))
+    return region
+
+
+cdef inline i64 window_size(const Window* w, i64 output) noexcept nogil:
+    """An average's divisor along one axis. An empty window's sum is zero, whatever it is divided by."""
+    cdef i64 first = output * w.stride - w.before
+    return max(length(overlap(Span(first, first + w.kernel), Span(w.counted_start, w.counted_stop))), 1)

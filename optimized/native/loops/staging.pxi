@@ -79,6 +79,16 @@ cdef inline void fill_patch(const Patch* patch, const Region* region, int byte) 
     memset(<void*>corner(patch, region), byte, pixel_count(region) * patch.stride[W])
 
 
+cdef void fill_rows(const Patch* patch, const Region* region, int byte) noexcept nogil:
+    """For a region that is only a part of the patch."""
+    cdef const Span* span = region.span
+    cdef i64 n, d, h, size = length(span[W]) * patch.stride[W]
+    for n in range(span[N].start, span[N].stop):
+        for d in range(span[D].start, span[D].stop):
+            for h in range(span[H].start, span[H].stop):
+                memset(<void*>at(patch, n, span[C].start, d, h, span[W].start), byte, size)
+
+
 cdef Region inside_view(const View* view, Region region) noexcept nogil:
     cdef int axis
     for axis in range(5):

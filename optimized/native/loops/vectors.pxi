@@ -4,11 +4,12 @@ cdef extern from "simd.h" nogil:
     # Declared as scalars so that Cython lets arithmetic operators through to the C vector types.
     ctypedef float vf
     ctypedef int vi
-    enum: LANES, REGISTERS, HAS_F16
+    enum: LANES, REGISTERS, HAS_F16, HAS_MASKS
     vf vsplat(float)
     vi visplat(int)
     vi vlane_numbers()
     vf vload(address)
+    vf vload_where(address, vi)
     void vstore(address, vf)
     vf vbroadcast(address)
     void vprefetch(address)
@@ -27,6 +28,10 @@ cdef extern from "simd.h" nogil:
     float vlane(vf, int)
     vf vpermute(vf, vi)
     vf vzip(vf, vf, bint)
+    vf valternate(vf, vf, bint)
+    vf vscramble(vf)
+    vf vunscramble(vf)
+    vf vinterleave(vf, vf, bint)
     vf vlow_blocks(vf, vf, int)
     vf vhigh_blocks(vf, vf, int)
     vi vload8(address)
@@ -41,6 +46,7 @@ cdef extern from "simd.h" nogil:
     vf vload_f16(address)
     void vstore_f16(address, vf)
     vf vpin(vf)
+    address pinned(address)
 
 cdef enum:
     VECTOR = 4 * LANES  # bytes
@@ -168,6 +174,13 @@ cdef bint any_negative(vi v) noexcept nogil:
         if vlane(vto_float(v), lane) < 0:
             return True
     return False
+
+
+cdef inline float sum_of_lanes(vf v) noexcept nogil:
+    cdef int level
+    for level in range(2 + LANES // 8):
+        v += vpermute(v, vlane_numbers() ^ visplat(1 << level))
+    return vlane(v, 0)
 
 
 cdef inline void transpose(vf* rows) noexcept nogil:
