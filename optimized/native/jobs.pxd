@@ -91,6 +91,7 @@ cdef struct Job:
     bint turning
     bint prefetches
     bint steps_back
+    bint unpacks
     int pooling
     int tile
     i64 reduction_block

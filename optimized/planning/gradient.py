@@ -15,6 +15,9 @@ from .request import SPLITS, Machine, Request, Step
 from .shares import Division, ceil_div, round_up
 from .views import FILTER_ROW, GROUP, INPUT, C, D, H, W, dense_strides
 
+MOST_PIXELS = 256  # in one task
+UNPACKING = 0.1  # cycles to store a byte of sums that are in cache
+
 
 def gradient_division(
     job: Job, machine: Machine, blocks: dict[int, int], teams: int, split: int | None
@@ -42,18 +45,21 @@ def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) 
         listing = 60 + 6 * pixels / division.mean_block[W]
         cycles = taps * (cost.product_cycles(machine, channels, columns, useful * depth) + listing)
     cycles += cost.copy_cycles(machine, job.source, inputs, channels)
-    cycles += cost.copy_cycles(machine, job.target, pixels, columns)
-    cycles += cost.spill_cycles(machine, 4 * inputs * channels, taps)
+    cycles += 1.5 * cost.copy_cycles(machine, job.target, pixels, columns)
+    sums, passing = 4 * taps * channels, min(columns, job.panel_block * job.panels.width)
+    cycles += cost.spill_cycles(machine, 4 * inputs * channels + sums * passing, columns / passing)
+    if job.unpacks:
+        cycles += UNPACKING * sums * columns
     return cost.TASK + division.mean_block[GROUP] * (cycles + cost.TASK)
 
 
-def _channel_blocks(job: Job, machine: Machine, members: int) -> dict[int, int]:
+def _channel_blocks(job: Job, members: int, side: int) -> dict[int, int]:
     """Blocks that fit the cache, cut further until there is one for each member of a team."""
-    side = round_up(max(isqrt(machine.cache) // 4, 1), 32)
     blocks = {GROUP: max(min(side // max(job.group_in, job.group_out), job.groups // members), 1)}
     blocks |= {C: round_up(job.group_out, job.panels.width), INPUT: side, FILTER_ROW: job.windows[1].kernel}
     extents = {GROUP: job.groups, C: job.group_out, INPUT: job.group_in, FILTER_ROW: job.windows[1].kernel}
-    for axis, least in ((C, job.panels.width), (INPUT, 16), (FILTER_ROW, 1)):
+    cuts = [(C, job.panels.width), (INPUT, 16)] + [(FILTER_ROW, 1)] * (not job.unpacks)
+    for axis, least in cuts:
         others = prod(ceil_div(extents[other], blocks[other]) for other in blocks if other != axis)
         parts = ceil_div(extents[axis], blocks[axis])
         if parts * others % members and parts * others < 8 * members:
@@ -71,8 +77,8 @@ def weight_gradient(job: Job, request: Request, layouts: Iterable[tuple[int, int
     order = (GROUP, INPUT, C, FILTER_ROW) if inputs_outermost else (GROUP, C, INPUT, FILTER_ROW)
     useful = prod(map(cost.useful_share, job.windows))
 
-    def blocked(teams: int, split: int | None, job: Job) -> Step:
-        channels = _channel_blocks(job, machine, machine.threads // teams if split is None else 1)
+    def blocked(teams: int, split: int | None, side: int, job: Job) -> Step:
+        channels = _channel_blocks(job, machine.threads // teams if split is None else 1, side)
 
         def price(blocks: dict[int, int]) -> Step:
             division = gradient_division(job, machine, blocks | channels, teams, split)
@@ -80,9 +86,11 @@ def weight_gradient(job: Job, request: Request, layouts: Iterable[tuple[int, int
             merging = (teams - 1) * job.panels.size / 4 / machine.threads
             return Step("weight_gradient", job, replace(division, channel_order=order), cycles + merging)
 
+        if job.unpacks:
+            return price({})
         # Uneven teams need a block of pixels for each thread, to get shares in proportion.
         shares = machine.threads if machine.threads % teams else teams
-        most = min(256, ceil_div(job.target.elements // job.target.size[C], shares))
+        most = min(MOST_PIXELS, ceil_div(job.target.elements // job.target.size[C], shares))
         return cost.best_blocking(cost.pixel_blocks(cost.pixel_extents(job.target), most), price)
 
     wanted = job.group_in < 24 or useful > 0.97 if force.padded is None else force.padded
@@ -90,7 +98,15 @@ def weight_gradient(job: Job, request: Request, layouts: Iterable[tuple[int, int
     # Pixels that lie far apart, as the micro-kernel steps through them, would evict each other.
     near = abs(job.source.stride[W]) <= 1024 and job.windows[2].stride == 1
     job = replace(job, padded=padded, source=job.source.usable(near and not (padded and job.has_padding)))
-    return cost.cheapest(blocked(teams, split, job) for teams, split in layouts)
+    usual = round_up(max(isqrt(machine.cache) // 3, 1), 32)
+    widest = round_up(max(job.group_in, job.group_out if job.groups > 1 else 0, 1) * job.groups, 32)
+    sides = {min(side, widest) for side in (usual // 2, 2 * usual if job.taps == 1 else usual // 4, usual)}
+    return cost.cheapest(blocked(*layout, max(side, 16), job) for layout in layouts for side in sides)
+
+
+def one_pass(job: Job, request: Request) -> Step:
+    """Few pixels and many weights: each block of sums is stored while it is still in cache."""
+    return weight_gradient(replace(job, unpacks=True), request, [(1, None)])
 
 
 def task_list(job: Job, request: Request) -> Step:

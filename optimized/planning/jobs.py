@@ -115,6 +115,7 @@ class Job(Record):
     separable: bool = False
     steps_back: bool = False  # a last, partial vector of channels overlaps the one before, to stay in place
     prefetches: bool = False  # tasks take whole rows, in order, of tensors too large to stay in cache
+    unpacks: bool = False  # a gradient's tasks hold all pixels, so they store their own sums from scratch
     turning: bool = False  # narrow groups that tile a vector, whose sums turn past the inputs
     pooling: Pooling = Pooling.MAXIMUM
     tile: int = 0  # Winograd's m

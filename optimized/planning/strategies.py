@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import Any
 
 from ...problems import Conv, Pool, Problem, ProblemError, check_choice
@@ -16,10 +17,11 @@ from .packing import clear_step, panel_step
 from .planes import ROLLED_WINDOWS, along_planes
 from .pooling import depthwise, depthwise_gradient, pool
 from .request import Request, Schedule, Step
-from .shares import round_up
+from .shares import ceil_div, round_up
 from .sweeps import across_channels
-from .winograd import winograd, winograd_gradient
+from .winograd import MOST_TILES, winograd, winograd_gradient
 
+_THREE_BY_THREE = "a 2-D 3x3 filter with stride and dilation 1, and accuracy='fast'"
 Rewrite = Callable[[Job, bool], list[Job]]
 Blocking = Callable[[Job, Request], Step]
 
@@ -57,6 +59,8 @@ def _summed(blocking: Blocking, request: Request) -> Schedule:
     if job.target.elements == 0:
         return Schedule((clear_step(job.weights, request.machine),))
     step = blocking(job, request)
+    if step.job.unpacks:
+        return Schedule((step,))
     job = replace(step.job, panels=replace(step.job.panels, copies=step.division.copies))
     merge = panel_step("winograd_unpack" if job.tile else "unpack", job, request.machine)
     return Schedule((replace(step, job=job), merge), job.panels.size)
@@ -118,13 +122,26 @@ def _three_by_three(problem: Conv) -> bool:
     return plain and problem.in_channels > 0 and problem.out_channels > 0
 
 
+def _few_pixels(problem: Conv) -> bool:
+    return problem.batch * prod(problem.y_shape[2:]) <= gradient.MOST_PIXELS
+
+
+def _few_tiles(problem: Conv) -> bool:
+    tiles = problem.batch * prod(ceil_div(size, 4) for size in problem.y_shape[2:])
+    return _three_by_three(problem) and tiles <= MOST_TILES
+
+
+def _winograd_in_one_pass(request: Request) -> Schedule:
+    schedules = (_summed(partial(winograd_gradient, tile=tile, unpacks=True), request) for tile in (2, 4))
+    return min(schedules, key=lambda schedule: schedule.cost(False))
+
+
 def _winograd(
     run: Callable[[Blocking, Request], Schedule], blocking: Callable[..., Step]
 ) -> dict[str, Strategy]:
-    needs = "a 2-D 3x3 filter with stride and dilation 1, and accuracy='fast'"
     return {
         f"winograd_{tile}": Strategy(
-            partial(run, partial(blocking, tile=tile)), _three_by_three, needs, "fast"
+            partial(run, partial(blocking, tile=tile)), _three_by_three, _THREE_BY_THREE, "fast"
         )
         for tile in (2, 4)
     }
@@ -167,6 +184,9 @@ STRATEGIES: dict[str, dict[str, Strategy]] = {
     },
     "conv_backward_weights": {
         "task_list": Strategy(partial(_summed, gradient.task_list)),
+        "one_pass": Strategy(
+            partial(_summed, gradient.one_pass), _few_pixels, f"at most {gradient.MOST_PIXELS} output pixels"
+        ),
         "image_parallel": Strategy(partial(_summed, gradient.image_parallel)),
         "teams": Strategy(partial(_summed, gradient.teams)),
         "lanes": Strategy(partial(_summed, lanes_gradient), _narrow, _NARROW),
@@ -175,6 +195,9 @@ STRATEGIES: dict[str, dict[str, Strategy]] = {
             _FILTER_PLANES, schedule=partial(_summed, partial(depthwise_gradient, sweep=along_planes))
         ),
         **_winograd(_summed, winograd_gradient),
+        "winograd_one_pass": Strategy(
+            _winograd_in_one_pass, _few_tiles, f"{_THREE_BY_THREE}, and at most {MOST_TILES} tiles of 4x4", "fast"
+        ),
     },
     "conv_backward_bias": {"sum": Strategy(partial(_summed, gradient.bias_gradient))},
     "conv_int8": {

@@ -1,18 +1,19 @@
 """Blocking for Winograd's F(m x m, 3 x 3), forward and for the weight gradient."""
 
 from dataclasses import replace
+from functools import partial
 from math import ceil
 
 from . import cost
 from .direct import channel_blocks, channel_parts, output_division
-from .gradient import gradient_division
+from .gradient import UNPACKING, gradient_division
 from .jobs import Job
 from .packing import with_panels
 from .request import Machine, Request, Step
-from .shares import Division, round_up
+from .shares import Division, ceil_div, round_up
 from .views import GROUP, INPUT, C, H, N, W
 
-_MOST_TILES = 256  # in one task
+MOST_TILES = 256  # in one task
 
 
 def _prepared(job: Job, machine: Machine, tile: int) -> Job:
@@ -60,38 +61,53 @@ def winograd(job: Job, request: Request, tile: int) -> Step:
                 division.longest_share * (cost.TASK + division.mean_block[GROUP] * cycles),
             )
 
-        return cost.best_blocking(cost.pixel_blocks(extents, _MOST_TILES * tile**2, tile), price)
+        return cost.best_blocking(cost.pixel_blocks(extents, MOST_TILES * tile**2, tile), price)
 
     return cost.cheapest(map(blocked, channel_parts(job, machine)))
 
 
-def winograd_gradient(job: Job, request: Request, tile: int) -> Step:
+def _gradient_cycles(job: Job, machine: Machine, division: Division) -> float:
+    points, tiles = job.panels.taps, _tiles(job, division)
+    rows, columns = division.mean_block[INPUT], division.mean_block[C]
+    passing = min(columns, job.panel_block * job.panels.width)
+    cycles = cost.TASK + points * cost.product_cycles(machine, rows, columns, tiles)
+    cycles += _staging_cycles(job, machine, division, rows, columns)
+    held, sums = 4 * points * tiles * (rows + passing), 4 * points * rows
+    if job.unpacks:
+        cycles += cost.spill_cycles(machine, held + sums * passing, 0.1 * columns / passing)
+        return cycles + UNPACKING * sums * columns * (9 / points + 0.25)
+    cycles += cost.spill_cycles(machine, held, 0.25)
+    return cycles + sums * columns / cost.FAR_BYTES_PER_CYCLE * (sums * columns + held > machine.cache)
+
+
+def winograd_gradient(job: Job, request: Request, tile: int, unpacks: bool = False) -> Step:
     machine = request.machine
     job = _prepared(job, machine, tile)
-    points, extents = job.panels.taps, cost.pixel_extents(job.target)
+    job = replace(job, unpacks=unpacks, panel_block=1 if unpacks else job.panels.count)
 
-    def blocked(teams: int, chunk: int) -> Step:
-        def price(blocks: dict[int, int]) -> Step:
-            channels = {INPUT: chunk, C: round_up(chunk, job.panels.width), GROUP: 1}
-            division = gradient_division(
-                job, machine, blocks | channels, teams, C if job.groups == 1 else None
-            )
-            division = replace(
-                division,
-                extents={axis: size for axis, size in division.extents.items() if axis <= INPUT},
-                units={**division.units, INPUT: machine.lanes, H: tile, W: tile},
-            )
-            tiles, rows, columns = _tiles(job, division), division.mean_block[INPUT], division.mean_block[C]
-            cycles = cost.TASK + points * cost.product_cycles(machine, rows, columns, tiles)
-            cycles += _staging_cycles(job, machine, division, rows, columns)
-            held = 4 * points * tiles * (rows + columns)
-            cycles += cost.spill_cycles(machine, held, 0.25)
-            if 4 * points * rows * columns + held > machine.cache:
-                cycles += 4 * points * rows * columns / cost.FAR_BYTES_PER_CYCLE
-            merging = teams * job.panels.size / 8 / machine.threads
-            return Step("winograd_gradient", job, division, division.longest_share * cycles + merging)
+    def price(teams: int, blocks: dict[int, int]) -> Step:
+        split = C if job.groups == 1 and not unpacks else None
+        division = gradient_division(job, machine, blocks | {GROUP: 1}, teams, split)
+        division = replace(
+            division,
+            extents={axis: size for axis, size in division.extents.items() if axis <= INPUT},
+            units={**division.units, INPUT: machine.lanes, H: tile, W: tile},
+        )
+        merging = 0 if unpacks else teams * job.panels.size / 8 / machine.threads
+        cycles = division.longest_share * _gradient_cycles(job, machine, division) + merging
+        return Step("winograd_gradient", job, division, cycles)
 
-        return cost.best_blocking(cost.pixel_blocks(extents, _MOST_TILES * tile**2, tile), price)
-
-    largest = max(machine.cache // 2048 // 16 * 16, 16)
-    return cost.cheapest(blocked(teams, largest) for teams in request.team_counts(1, machine.threads))
+    chunk = max(machine.cache // 2048 // 16 * 16, 16)
+    if unpacks:
+        columns = {job.group_out, ceil_div(job.group_out, machine.threads)}
+        return cost.cheapest(
+            price(1, {INPUT: round_up(ceil_div(chunk, parts), 16), C: round_up(each, job.panels.width)})
+            for parts in (1, 2, 4, 8)
+            for each in columns
+        )
+    channels = {INPUT: chunk, C: round_up(chunk, job.panels.width)}
+    pixels = partial(cost.pixel_blocks, cost.pixel_extents(job.target), MOST_TILES * tile**2, tile)
+    return cost.cheapest(
+        cost.best_blocking((blocks | channels for blocks in pixels()), partial(price, teams))
+        for teams in request.team_counts(1, machine.threads)
+    )

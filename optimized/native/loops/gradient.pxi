@@ -59,7 +59,7 @@ cdef Region outputs_of_tap(const Job* job, Region region, const i64* tap) noexce
 
 
 cdef void add_taps(
-    const Job* job, const Task* task, Gradient* g, Region region, i64 channel, address panel
+    const Job* job, const Task* task, Gradient* g, Region region, i64 channel, const Panels* layout, address first
 ) noexcept nogil:
     """With a padded copy of x all taps form one product; without, each tap has its own pixels."""
     cdef const Window* w = job.windows
@@ -72,9 +72,7 @@ cdef void add_taps(
         for r in range(task.span[FILTER_ROW].start, task.span[FILTER_ROW].stop):
             for s in range(w[2].kernel):
                 row = at(&g.x, 0, channel, t * w[0].dilation, r * w[1].dilation, s * w[2].dilation)
-                sums = panel_row(
-                    &job.panels, panel, (t * w[1].kernel + r) * w[2].kernel + s, task.span[INPUT].start
-                )
+                sums = panel_row(layout, first, (t * w[1].kernel + r) * w[2].kernel + s, 0)
                 list_evenly(<address*>p.rows + p.row_count, row + g.starts.origin - g.x.origin, 4, channels)
                 list_evenly(<address*>p.sums + p.row_count, sums, p.b_step, channels)
                 p.row_count += channels
@@ -93,13 +91,15 @@ cdef void weight_gradient(const Job* job, const Task* task, Scratch* scratch) no
     cdef i64 group, block, pixels = pixel_count(&region), step = job.panel_block * panels.width
     cdef i64 rows = length(task.span[INPUT]) * (panels.taps if job.padded else 1)
     cdef Span columns
+    cdef Panels layout = sums_layout(job, task)
+    cdef address first
     cdef Gradient g
     cdef Product* p = &g.product
     p.word, p.b_step, p.accumulate = FLOAT_WORD, 4 * panels.width, not task.first
     p.rows = <address*>reserve(scratch, ROWS_BIN, 2 * rows * sizeof(address))
     p.sums = p.rows + rows
     p.batch = <Entry*>reserve(scratch, BATCH_BIN, pixels * sizeof(Entry))
-    g.columns = Columns(0, 0, panels.width // LANES, skewed(pixels * p.b_step), 0, panel_size(panels))
+    g.columns = Columns(0, 0, panels.width // LANES, skewed(pixels * p.b_step), 0, panel_size(&layout))
     for group in range(task.span[GROUP].start, task.span[GROUP].stop):
         held.span[C] = shifted(task.span[INPUT], group * job.group_in)
         g.x = fetch(scratch, SOURCE_BIN, &job.source, held, source_words(job, 4))
@@ -110,11 +110,7 @@ cdef void weight_gradient(const Job* job, const Task* task, Scratch* scratch) no
             region.span[C] = shifted(columns, group * job.group_out)
             g.columns.vectors = ceil_div(length(columns), LANES)
             g.dy = fetch_panels(job, region, g.columns.b_panel_step, scratch)
-            add_taps(
-                job,
-                task,
-                &g,
-                region,
-                held.span[C].start,
-                panel_at(job, scratch, task.copy, group, columns.start),
-            )
+            first = open_sums(job, task, &layout, group, columns, scratch)
+            add_taps(job, task, &g, region, held.span[C].start, &layout, first)
+            if job.unpacks:
+                unpack_own(store_panel, job, task, &layout, first, group, columns, scratch)

@@ -108,14 +108,20 @@ cdef void add_copies(const Panels* p, address panel, Span channels) noexcept nog
                 vstore(total + i, vload(total + i) + vload(total + copy * step + i))
 
 
+cdef void store_panel(
+    const Job* job, const Panels* p, Region filters, address first, Scratch* scratch
+) noexcept nogil:
+    """`first` is the row of the first tap and the first of the filters' channels."""
+    cdef Patch patch = panel_patch(&filters, first + first_column(job, &filters), p.width, p.words)
+    store_region(scratch, &job.weights, &patch, filters)
+
+
 cdef void unpack_panel(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
     cdef const Panels* p = &job.panels
     add_copies(p, panel, filters.span[C])
     if job.turning:
         reorder_for_turning(p, panel, True)
-    cdef address first = panel_row(p, panel, 0, filters.span[C].start) + first_column(job, &filters)
-    cdef Patch patch = panel_patch(&filters, first, p.width, p.words)
-    store_region(scratch, &job.weights, &patch, filters)
+    store_panel(job, p, filters, panel_row(p, panel, 0, filters.span[C].start), scratch)
 
 
 ctypedef void (*PanelAction)(const Job*, Region, address, Scratch*) noexcept nogil
@@ -147,3 +153,35 @@ cdef void pack(const Job* job, const Task* task, Scratch* scratch) noexcept nogi
 cdef void unpack(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
     """Kernel: sums the copies of a weight gradient and stores it."""
     for_each_panel(unpack_panel, job, task, scratch)
+
+
+cdef inline Panels sums_layout(const Job* job, const Task* task) noexcept nogil:
+    cdef Panels layout = job.panels
+    if job.unpacks:
+        layout.words = length(task.span[INPUT])
+    return layout
+
+
+cdef address open_sums(
+    const Job* job, const Task* task, const Panels* layout, i64 group, Span columns, Scratch* scratch
+) noexcept nogil:
+    """Where a weight gradient's task sums these columns: in its team's copy, or in its own scratch."""
+    if job.unpacks:
+        return reserve(scratch, SUMS_BIN, ceil_div(length(columns), layout.width) * panel_size(layout))
+    return panel_row(layout, panel_at(job, scratch, task.copy, group, columns.start), 0, task.span[INPUT].start)
+
+
+ctypedef void (*PanelStore)(const Job*, const Panels*, Region, address, Scratch*) noexcept nogil
+
+
+cdef void unpack_own(
+    PanelStore store, const Job* job, const Task* task, const Panels* layout, address first,
+    i64 group, Span columns, Scratch* scratch,
+) noexcept nogil:
+    cdef i64 panel
+    cdef Region filters
+    for panel in range(ceil_div(length(columns), layout.width)):
+        filters = filter_region(
+            &job.weights, group * job.group_out, block_of(columns, panel, layout.width), task.span[INPUT]
+        )
+        store(job, layout, filters, first + panel * panel_size(layout), scratch)

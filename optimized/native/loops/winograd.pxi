@@ -111,78 +111,52 @@ cdef void winograd(const Job* job, const Task* task, Scratch* scratch) noexcept 
 
 
 cdef void winograd_gradient(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
-    """Kernel."""
-    cdef const Panels* panels = &job.panels
+    """Kernel. A task that stores its own sums takes few columns at a time, so that they stay in cache."""
+    cdef Panels layout = sums_layout(job, task)
+    if job.unpacks and layout.words * layout.width % 64 == 0:
+        layout.words += 1  # the transform reads all points at once, so they must not share a cache set
     cdef Region region = region_of(task)
     cdef Spectrum x, dy
+    cdef Span inputs, columns
     cdef Entry entry
-    cdef Columns c
-    cdef Product p
-    cdef i64 group, point, rows = length(task.span[INPUT])
+    cdef Columns c = Columns(0, 0, layout.width // LANES, 4 * layout.width, 0, panel_size(&layout))
+    cdef i64 group, block, point, rows = length(task.span[INPUT]), step = job.panel_block * layout.width
     cdef address* table = <address*>reserve(scratch, ROWS_BIN, 2 * rows * sizeof(address))
+    cdef Product p = Product(FLOAT_WORD, table, table + rows, rows, &entry, 1, 0, 0, 0, not task.first)
     cdef address first
     for group in range(task.span[GROUP].start, task.span[GROUP].stop):
-        x = spectrum_of(
-            INPUT_MATRIX,
-            job,
-            &job.source,
-            &region,
-            shifted(task.span[INPUT], group * job.group_in),
-            WORK_BIN,
-            scratch,
-        )
-        dy = spectrum_of(
-            OUTPUT_ADJOINT,
-            job,
-            &job.target,
-            &region,
-            shifted(task.span[C], group * job.group_out),
-            SPARE_BIN,
-            scratch,
-        )
-        first = panel_row(
-            panels, panel_at(job, scratch, task.copy, group, task.span[C].start), 0, task.span[INPUT].start
-        )
+        inputs = shifted(task.span[INPUT], group * job.group_in)
+        x = spectrum_of(INPUT_MATRIX, job, &job.source, &region, inputs, WORK_BIN, scratch)
         list_evenly(table, x.data, 4, rows)
-        list_evenly(table + rows, first, 4 * panels.width, rows)
-        p = Product(
-            FLOAT_WORD,
-            table,
-            table + rows,
-            rows,
-            &entry,
-            1,
-            x.tiles,
-            x.tile_step,
-            dy.tile_step,
-            not task.first,
-        )
-        c = Columns(
-            dy.data,
-            ceil_div(length(task.span[C]), LANES),
-            panels.width // LANES,
-            4 * panels.width,
-            0,
-            panel_size(panels),
-        )
-        for point in range(panels.taps):
-            entry, c.sums_offset = Entry(
-                point * x.point_step, point * dy.point_step
-            ), panel_row(panels, 0, point, 0)
-            multiply(&p, &c)
+        for block in range(ceil_div(length(task.span[C]), step)):
+            columns = block_of(task.span[C], block, step)
+            dy = spectrum_of(
+                OUTPUT_ADJOINT, job, &job.target, &region, shifted(columns, group * job.group_out), SPARE_BIN, scratch
+            )
+            first = open_sums(job, task, &layout, group, columns, scratch)
+            list_evenly(table + rows, first, 4 * layout.width, rows)
+            p.length, p.a_step, p.b_step = x.tiles, x.tile_step, dy.tile_step
+            c.b, c.vectors = dy.data, ceil_div(length(columns), LANES)
+            for point in range(layout.taps):
+                entry.a, entry.b = point * x.point_step, point * dy.point_step
+                c.sums_offset = panel_row(&layout, 0, point, 0)
+                multiply(&p, &c)
+            if job.unpacks:
+                unpack_own(store_spectrum, job, task, &layout, first, group, columns, scratch)
 
 
 cdef void transform_filters(
-    int matrix, const Job* job, Region filters, address panel, Scratch* scratch
+    int matrix, const Job* job, const Panels* p, Region filters, address first, Scratch* scratch
 ) noexcept nogil:
-    cdef const Panels* p = &job.panels
     cdef i64 words = length(filters.span[C]), size = words * p.width * 4
     cdef address taps[9]
     cdef address points[POINTS * POINTS]
-    list_evenly(taps, zeros(scratch, 9 * size), size, 9)
-    list_evenly(points, panel_row(p, panel, 0, filters.span[C].start), panel_row(p, 0, 1, 0), p.taps)
+    list_evenly(taps, reserve(scratch, ZEROS_BIN, 9 * size), size, 9)
+    list_evenly(points, first, panel_row(p, 0, 1, 0), p.taps)
     cdef Patch patch = panel_patch(&filters, taps[0], p.width, words)
     if matrix == FILTER_MATRIX:
+        if length(filters.span[N]) < p.width:
+            memset(<void*>taps[0], 0, 9 * size)
         load_region(scratch, &job.weights, &patch, filters, 0)
         transform(matrix, job.tile, points, taps, size)
     else:
@@ -191,18 +165,24 @@ cdef void transform_filters(
 
 
 cdef void pack_spectrum(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
-    transform_filters(FILTER_MATRIX, job, filters, panel, scratch)
+    cdef address first = panel_row(&job.panels, panel, 0, filters.span[C].start)
+    transform_filters(FILTER_MATRIX, job, &job.panels, filters, first, scratch)
+
+
+cdef void store_spectrum(
+    const Job* job, const Panels* p, Region filters, address first, Scratch* scratch
+) noexcept nogil:
+    cdef i64 point, word, used = 4 * round_up(length(filters.span[N]), LANES)
+    # No product wrote the last panel's unused vectors, and they must not raise the alarm.
+    for point in range(p.taps if used < 4 * p.width else 0):
+        for word in range(length(filters.span[C])):
+            memset(<void*>(panel_row(p, first, point, word) + used), 0, 4 * p.width - used)
+    transform_filters(FILTER_ADJOINT, job, p, filters, first, scratch)
 
 
 cdef void unpack_spectrum(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
-    cdef const Panels* p = &job.panels
-    cdef i64 point, word, used = 4 * round_up(length(filters.span[N]), LANES)
-    add_copies(p, panel, filters.span[C])
-    # No product wrote the last panel's unused vectors, and they must not raise the alarm.
-    for point in range(p.taps if used < 4 * p.width else 0):
-        for word in range(filters.span[C].start, filters.span[C].stop):
-            memset(<void*>(panel_row(p, panel, point, word) + used), 0, 4 * p.width - used)
-    transform_filters(FILTER_ADJOINT, job, filters, panel, scratch)
+    add_copies(&job.panels, panel, filters.span[C])
+    store_spectrum(job, &job.panels, filters, panel_row(&job.panels, panel, 0, filters.span[C].start), scratch)
 
 
 cdef void winograd_pack(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
