@@ -27,6 +27,7 @@ DESCRIPTIONS: dict[str, Describe] = {}
 PRIMITIVES: dict[str, Callable[..., Any]] = {}
 OPERANDS = frozenset(SLOTS)
 _WORK_PER_THREAD = 200_000  # multiply-adds or the like, below which waking a thread costs more than it saves
+_WORTH_HELPING = 5_000  # cycles of a step
 
 
 @dataclass
@@ -63,14 +64,12 @@ class Hooks:
 
 
 def program_of(steps: Sequence[Step], isa: str, threads: int) -> Program:
-    addresses = kernels(isa).ADDRESSES
-    return Program(
-        [
-            (addresses[step.kernel], step.job, *task_table(step.division.shares()), step.waits and index > 0)
-            for index, step in enumerate(steps)
-        ],
-        threads,
-    )
+    addresses, described = kernels(isa).ADDRESSES, []
+    for index, step in enumerate(steps):
+        tasks, bounds = task_table(step.division.shares())
+        pooled = step.tasks_are_independent and len(tasks) > threads > 1 and step.cost > _WORTH_HELPING
+        described.append((addresses[step.kernel], step.job, tasks, bounds, step.waits and index > 0, pooled))
+    return Program(described, threads)
 
 
 def aligned_empty(size: int) -> Array:

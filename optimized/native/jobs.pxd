@@ -96,6 +96,7 @@ cdef struct Job:
     int tile
     i64 reduction_block
     i64 panel_block
+    i64 group_block
 
 cdef struct Task:
     Span span[TASK_AXES]

@@ -9,7 +9,7 @@ from cpython.ref cimport Py_INCREF, PyTypeObject
 from cython.parallel cimport parallel, threadid
 from libc.setjmp cimport setjmp
 from libc.stdlib cimport free, getenv
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from jobs cimport *
 

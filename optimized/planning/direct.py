@@ -11,6 +11,8 @@ from .request import Machine, Request, Step
 from .shares import Division, ceil_div, round_up
 from .views import GROUP, C, D, H, N, Type
 
+_STAGED_CHANNELS = 64
+
 
 def channel_blocks(job: Job, parts: int) -> dict[int, int]:
     """Whole groups are divided first."""
@@ -45,6 +47,12 @@ def _cache_blocked(job: Job, machine: Machine) -> Job:
     return replace(job, reduction_block=block, panel_block=max(panels, 1))
 
 
+def _group_block(job: Job) -> int:
+    """Groups share their staging if a task takes them whole, in one visit, and their words do not mix."""
+    whole = job.panels.count == 1 and job.group_in <= job.reduction_block and job.group_in % job.per_word == 0
+    return min(max(_STAGED_CHANNELS // max(job.group_in, job.group_out), 1), job.groups) if whole else 1
+
+
 def _box_rows(job: Job, division: Division) -> list[tuple[float, float]]:
     """(count, rows) of the boxes that a task splits into when it skips the taps in the padding."""
     axes = []
@@ -69,15 +77,16 @@ def _direct_cycles(job: Job, machine: Machine, division: Division, useful: float
         count * (cost.product_cycles(machine, rows, columns, depth) + 60 * passes)
         for count, rows in _box_rows(job, division)
     )
-    cycles += cost.copy_cycles(machine, job.source, inputs, job.group_in)
-    cycles += cost.copy_cycles(machine, job.target, pixels, columns)
+    together = min(job.group_block, division.mean_block[GROUP])
+    cycles += cost.copy_cycles(machine, job.source, inputs, together * job.group_in) / together
+    cycles += cost.copy_cycles(machine, job.target, pixels, together * columns) / together
     held = 4 * inputs * channels / job.per_word
     if job.im2col:
         held += 4 * pixels * depth
         cycles += passes * pixels * (runs * 4 + depth / machine.lanes)
     if not job.target.in_place or visits > 1 or job.epilogue.views:
         held += 4 * pixels * columns
-    cycles += cost.spill_cycles(machine, held, visits * max(passes / 4, 1))
+    cycles += cost.spill_cycles(machine, together * held, visits * max(passes / 4, 1)) / together
     if job.panels.size > machine.cache / 2:
         cycles = cost.while_streaming(cycles, 4 * columns * job.taps * job.panels.words)
     return division.longest_share * (cost.TASK + division.mean_block[GROUP] * (cycles + cost.TASK / 2))
@@ -96,6 +105,7 @@ def direct(job: Job, request: Request, padded: bool = False, im2col: bool = Fals
     job = _cache_blocked(replace(job, source=source), machine).writing_in_place(
         job.group_out % machine.lanes == 0
     )
+    job = replace(job, group_block=_group_block(job))
     useful = 1 if job.padded else prod(map(cost.useful_share, job.windows))
 
     def blocked(parts: int) -> Step:

@@ -45,7 +45,7 @@ def _task_cycles(job: Job, machine: Machine, division: Division, useful: float) 
         listing = 60 + 6 * pixels / division.mean_block[W]
         cycles = taps * (cost.product_cycles(machine, channels, columns, useful * depth) + listing)
     cycles += cost.copy_cycles(machine, job.source, inputs, channels)
-    cycles += 1.5 * cost.copy_cycles(machine, job.target, pixels, columns)
+    cycles += 1.5 * cost.copy_cycles(machine, job.target, pixels, max(columns, machine.lanes))
     sums, passing = 4 * taps * channels, min(columns, job.panel_block * job.panels.width)
     cycles += cost.spill_cycles(machine, 4 * inputs * channels + sums * passing, columns / passing)
     if job.unpacks:

@@ -121,6 +121,7 @@ class Job(Record):
     tile: int = 0  # Winograd's m
     reduction_block: int = 1  # input channels between visits to the sums
     panel_block: int = 1  # panels that stay in cache while all rows pass
+    group_block: int = 1  # groups that are staged together
 
     @cached_property
     def taps(self) -> int:

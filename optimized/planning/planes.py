@@ -29,6 +29,11 @@ def _as_planes(view: View) -> View:
     return view.permuted((N, W, C, D, H))
 
 
+def _copy_cycles(machine: Machine, view: View, rows: float, columns: float) -> float:
+    """From another layout, a few planes are a few elements of each cache line."""
+    return cost.copy_cycles(machine, view, rows, columns) if view.channels_adjacent else 3 * rows * columns
+
+
 def _task_cycles(job: Job, machine: Machine, division: Division) -> float:
     block, window = division.mean_block, job.windows[2]
     backward = job.pooling >= Pooling.ROUTE
@@ -46,8 +51,8 @@ def _task_cycles(job: Job, machine: Machine, division: Division) -> float:
     staged = source_rows * source_columns * (job.pooling in (Pooling.ROUTE, Pooling.SPREAD))
     staged += block[H] * block[W] * bool(job.pooling == Pooling.ARGMAX or job.epilogue.views)
     cycles += 3 * staged / machine.lanes
-    cycles += cost.copy_cycles(machine, job.source, source_rows, source_columns)
-    cycles += cost.copy_cycles(machine, job.target, block[H], block[W])
+    cycles += _copy_cycles(machine, job.source, source_rows, source_columns)
+    cycles += _copy_cycles(machine, job.target, block[H], block[W])
     staged += source_rows * source_columns * (not job.source.in_place)
     staged += block[H] * block[W] * (not job.target.in_place)
     planes = block[N] * block[C]

@@ -81,6 +81,11 @@ class Step:
     waits: bool = False  # for all threads to finish the steps before it
     constant: bool = False  # it depends on the weights alone, and fills the shared buffer
 
+    @property
+    def tasks_are_independent(self) -> bool:
+        """No two add to the same sums, so the bits do not depend on which thread runs which, or when."""
+        return not self.division.teams or self.kernel == "direct" or self.job.unpacks
+
 
 @dataclass(frozen=True)
 class Schedule:

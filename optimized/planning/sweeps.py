@@ -66,7 +66,7 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
     prepares = job.pooling in (Pooling.ROUTE, Pooling.SPREAD)
     stored = inputs * (prepares + (not job.source.in_place)) + pixels * (not job.target.in_place)
     if kernel == "scatter":
-        cycles, stored = inputs * (2.2 * channels + 12) + vectors * 4 * pixels, 2 * inputs + pixels
+        cycles, stored = inputs * (2 * channels + 12) + vectors * 4 * pixels, 2 * inputs + pixels
     else:
         passes, per_term = _passes(job, division), _term_cycles(job, division)
         if kernel == "filter_gradient":
@@ -74,6 +74,8 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
         window = 4 * channels * (terms[2] * (terms[1] + 2) + job.taps * (job.pooling in _FILTERS))
         if job.pooling in _FILTERS and window > machine.cache / 20:  # past the first-level cache
             per_term *= 1.4
+        if job.source.in_place and job.source.stride[W] % (4 * machine.lanes) and not job.separable:
+            per_term *= 1.3  # loads straddle cache lines
         cycles = sum(targets * (vectors * (count * per_term + 1.5) + count + 4) for targets, count in passes)
         stored += sum(targets for targets, _ in passes[:-1])
     cycles += cost.copy_cycles(machine, job.source, inputs, channels)

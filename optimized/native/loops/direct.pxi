@@ -96,30 +96,48 @@ cdef void multiply_boxes(Direct* x, Region box, Span* taps, int axis, Scratch* s
         multiply_boxes(x, box, taps, axis + 1, scratch)
 
 
-cdef void direct(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
-    """Kernel."""
-    cdef Region region = region_of(task)
-    cdef Direct x
+cdef void multiply_group(
+    Direct* x, const Task* task, i64 group, Span channels, Region region, Scratch* scratch
+) noexcept nogil:
+    """Adds what these of the group's input channels give."""
+    cdef const Job* job = x.job
     cdef Span taps[3]
-    cdef Columns columns
-    cdef Span channels
-    cdef i64 group, block, panels, pixels = pixel_count(&region), step = job.reduction_block
+    cdef Columns columns = packed_columns(job, scratch, group, task.span[C])
+    cdef i64 panels
+    region.span[C] = shifted(task.span[C], group * job.group_out)
+    x.held.span[C] = shifted(channels, group * job.group_in)
+    x.words, x.product.accumulate = ceil_div(length(channels), job.per_word), channels.start > 0
+    columns.b = panel_row(&job.panels, columns.b, 0, channels.start // job.per_word)
+    for panels in range(ceil_div(columns.vectors, columns.width * job.panel_block)):
+        x.columns = some_panels(columns, panels * job.panel_block, job.panel_block)
+        multiply_boxes(x, region, taps, D, scratch)
+
+
+cdef inline Span across_groups(Span within, Span groups, i64 group_size) noexcept nogil:
+    return Span(groups.start * group_size + within.start, (groups.stop - 1) * group_size + within.stop)
+
+
+cdef void direct(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
+    """Kernel. Narrow groups share their staging: each overwrites the unused lanes of the one before."""
+    cdef Region written, region = region_of(task)
+    cdef Direct x
+    cdef Span groups, channels
+    cdef i64 run, group, block, pixels = pixel_count(&region), step = job.reduction_block
     x.job, x.held = job, inputs_of(job, region, job.padded)
     x.product.word, x.product.a_step, x.product.b_step = job.word, 4, 4 * job.panels.width
     x.product.rows = <address*>reserve(scratch, ROWS_BIN, 2 * pixels * sizeof(address))
     x.product.sums = x.product.rows + pixels
     x.product.batch = <Entry*>reserve(scratch, BATCH_BIN, job.panels.taps * sizeof(Entry))
-    for group in range(task.span[GROUP].start, task.span[GROUP].stop):
-        region.span[C] = shifted(task.span[C], group * job.group_out)
-        x.sums = open_target(scratch, &job.target, &region)
+    for run in range(ceil_div(length(task.span[GROUP]), job.group_block)):
+        groups = block_of(task.span[GROUP], run, job.group_block)
+        region.span[C] = across_groups(task.span[C], groups, job.group_out)
+        written = region
+        written.span[C].stop += -length(task.span[C]) & (LANES - 1)
+        x.sums = open_target(scratch, &job.target, &written)
         for block in range(max(ceil_div(job.group_in, step), 1)):
             channels = Span(block * step, min((block + 1) * step, job.group_in))
-            x.held.span[C] = shifted(channels, group * job.group_in)
+            x.held.span[C] = across_groups(channels, groups, job.group_in)
             x.source = fetch(scratch, SOURCE_BIN, &job.source, x.held, source_words(job, 4))
-            x.words, x.product.accumulate = ceil_div(length(channels), job.per_word), block > 0
-            columns = packed_columns(job, scratch, group, task.span[C])
-            columns.b = panel_row(&job.panels, columns.b, 0, channels.start // job.per_word)
-            for panels in range(ceil_div(columns.vectors, columns.width * job.panel_block)):
-                x.columns = some_panels(columns, panels * job.panel_block, job.panel_block)
-                multiply_boxes(&x, region, taps, D, scratch)
+            for group in range(groups.start, groups.stop):
+                multiply_group(&x, task, group, channels, region, scratch)
         finish(job, &x.sums, region, scratch)

@@ -41,67 +41,98 @@ cdef vf pade_sigmoid(vf z) noexcept nogil:
     return vfma(vselect(vgreater(vsplat(-4.97), x), vsplat(-1), tanh), vsplat(0.5), vsplat(0.5))
 
 
+cdef inline vi add_integers(bint float_sums, const Pass* p, i64 c, vi* overflow) noexcept nogil:
+    """An integer sum with its compensation and bias. A negative lane in `overflow` has left s32."""
+    cdef vi bias, total = vtruncate(vload(p.sums + c)) if float_sums else vbits(vload(p.sums + c))
+    if p.operands[COMPENSATION]:
+        total = vwrapping_add(total, vbits(vload(p.operands[COMPENSATION] + c)))
+    if p.operands[BIAS]:
+        bias = vbits(vload(p.operands[BIAS] + c))
+        overflow[0] |= ~(total ^ bias) & (total ^ vwrapping_add(total, bias))
+        total = vwrapping_add(total, bias)
+    return total
+
+
+cdef inline vf post_ops(bint simple, bint integer, int activation, const Pass* p, i64 c, vf v) noexcept nogil:
+    if not integer and p.operands[BIAS]:
+        v += vload(p.operands[BIAS] + c)
+    if integer or not simple and p.operands[MULTIPLY]:
+        v *= vload(p.operands[MULTIPLY] + c)
+    if not simple and p.operands[ADD]:
+        v += vload(p.operands[ADD] + c)
+    if not simple and p.operands[MASK]:
+        vstore(p.operands[MASK] + c, vselect(vgreater(v, vsplat(0)), vsplat(1), vsplat(0)))
+    if activation == RELU:
+        return vmax(vsplat(0), v)
+    if not simple and activation != IDENTITY:
+        return sigmoid(v) if activation == SIGMOID else pade_sigmoid(v)
+    return v
+
+
+cdef inline void next_pixel(bint simple, Pass* p) noexcept nogil:
+    cdef int k
+    p.sums += p.sums_step
+    p.bytes += p.bytes_step
+    for k in range(0 if simple else OPERANDS):
+        p.operands[k] += p.steps[k]
+
+
+cdef inline vf saturated(vf v, vf zero_point, vf lowest) noexcept nogil:
+    return vmin(vmax(v + zero_point, lowest), lowest + vsplat(255))
+
+
 cdef inline vi post_process(bint integer, bint simple, const Job* job, const Pass* row) noexcept nogil:
-    """`simple` leaves out all but the commonest steps. A negative lane in the result is an s32 overflow."""
+    """`simple` leaves out all but the commonest steps, on operands that are the same for every pixel."""
     cdef Pass p = row[0]
-    cdef address* operand = p.operands
-    cdef int activation = job.epilogue.activation, k
+    cdef int activation = job.epilogue.activation
     cdef bint saturate = item_size(job.target.type) == 1, float_sums = job.word == FLOAT_WORD
     cdef vf v, zero_point = vsplat(job.epilogue.zero_point)
-    cdef vf lowest = vsplat(0 if job.target.type == U8 else -128), highest = lowest + vsplat(255)
-    cdef vi total, bias, overflow = visplat(0)
-    cdef i64 _pixel, c, whole = p.width // VECTOR * VECTOR
+    cdef vf lowest = vsplat(0 if job.target.type == U8 else -128)
+    cdef vi total, overflow = visplat(0)
+    cdef i64 _pixel, c
     for _pixel in range(p.pixels):
         for c from 0 <= c < p.width by VECTOR:
-            v = vload(p.sums + c)
-            if integer:
-                total = vtruncate(v) if float_sums else vbits(v)
-                if operand[COMPENSATION]:
-                    total = vwrapping_add(total, vbits(vload(operand[COMPENSATION] + c)))
-                if operand[BIAS]:
-                    bias = vbits(vload(operand[BIAS] + c))
-                    overflow |= ~(total ^ bias) & (total ^ vwrapping_add(total, bias))
-                    total = vwrapping_add(total, bias)
-                if not operand[MULTIPLY]:
-                    vstore(p.sums + c, vfrom_bits(total))
-                    continue
-                v = vto_float(total)
-            elif operand[BIAS]:
-                v = v + vload(operand[BIAS] + c)
-            if integer or not simple and operand[MULTIPLY]:
-                v = v * vload(operand[MULTIPLY] + c)
-            if not simple and operand[ADD]:
-                v = v + vload(operand[ADD] + c)
-            if not simple and operand[MASK]:
-                vstore(operand[MASK] + c, vselect(vgreater(v, vsplat(0)), vsplat(1), vsplat(0)))
-            if activation == RELU:
-                v = vmax(vsplat(0), v)
-            elif not simple and activation != IDENTITY:
-                v = sigmoid(v) if activation == SIGMOID else pade_sigmoid(v)
-            if integer:
-                v = v + zero_point
-                if saturate:
-                    v = vmin(vmax(v, lowest), highest)
-                    if p.bytes and c + VECTOR <= p.width:
-                        vstore8(p.bytes + (c >> 2), vbits(v + vsplat(ROUNDER)))
-                        continue
-                    v = round_to_even(v)
+            if not integer:
+                vstore(p.sums + c, post_ops(simple, False, activation, &p, c, vload(p.sums + c)))
+                continue
+            total = add_integers(float_sums, &p, c, &overflow)
+            v = vfrom_bits(total)
+            if p.operands[MULTIPLY]:
+                v = post_ops(simple, True, activation, &p, c, vto_float(total))
+                v = round_to_even(saturated(v, zero_point, lowest)) if saturate else v + zero_point
             vstore(p.sums + c, v)
-        if integer and p.bytes and whole < p.width:
-            store_some(U8, p.bytes + (whole >> 2), 1, (p.width - whole) >> 2, vload(p.sums + whole))
-        p.sums += p.sums_step
-        p.bytes += p.bytes_step
-        for k in range(OPERANDS):
-            operand[k] += p.steps[k]
+        next_pixel(simple, &p)
     return overflow
 
 
-cdef vi post_process_row(const Job* job, const Pass* p) noexcept nogil:
-    cdef bint integer = job.epilogue.integer
-    cdef bint multiplies = p.operands[MULTIPLY] and not integer
-    if multiplies or p.operands[ADD] or p.operands[MASK] or job.epilogue.activation > RELU:
-        return post_process(integer, False, job, p)
-    return post_process(True, True, job, p) if integer else post_process(False, True, job, p)
+cdef inline vi requantise(bint float_sums, const Job* job, const Pass* row) noexcept nogil:
+    """The simple steps, straight into the target's bytes. A last, partial vector steps back."""
+    cdef Pass p = row[0]
+    cdef int activation = job.epilogue.activation
+    cdef vf v, zero_point = vsplat(job.epilogue.zero_point)
+    cdef vf lowest = vsplat(0 if job.target.type == U8 else -128)
+    cdef vi overflow = visplat(0)
+    cdef i64 _pixel, c, start
+    for _pixel in range(p.pixels):
+        for start from 0 <= start < p.width by VECTOR:
+            c = min(start, p.width - VECTOR)
+            v = post_ops(True, True, activation, &p, c, vto_float(add_integers(float_sums, &p, c, &overflow)))
+            vstore8(p.bytes + (c >> 2), vbits(saturated(v, zero_point, lowest) + vsplat(ROUNDER)))
+        next_pixel(True, &p)
+    return overflow
+
+
+cdef vi post_process_row(const Job* job, const Pass* p, bint simple) noexcept nogil:
+    if p.bytes:
+        return requantise(True, job, p) if job.word == FLOAT_WORD else requantise(False, job, p)
+    if not simple:
+        return post_process(job.epilogue.integer, False, job, p)
+    return post_process(True, True, job, p) if job.epilogue.integer else post_process(False, True, job, p)
+
+
+cdef bint is_simple(const Epilogue* e) noexcept nogil:
+    cdef bint multiplies = e.multiply.slot != ABSENT and (not e.integer or e.multiply.stride[W] != 0)
+    return not multiplies and e.add.slot == ABSENT and e.mask.slot == ABSENT and e.activation <= RELU and e.bias.stride[W] == 0
 
 
 cdef Patch fetch_operand(Scratch* scratch, int bin, const View* view, Region region) noexcept nogil:
@@ -142,7 +173,8 @@ cdef bint apply_post_ops(const Job* job, const Patch* sums, Region region, Scrat
     cdef i64 n, d, h, c = region.span[C].start, w = region.span[W].start
     cdef vi overflow = visplat(0)
     cdef Patch target = patch_of(scratch, &job.target)
-    cdef bint stores = item_size(target.type) == 1 and target.stride[C] == 1 and not job.target.block[C]
+    cdef bint simple = is_simple(e), stores = simple and e.integer and p.width >= VECTOR
+    stores &= item_size(target.type) == 1 and target.stride[C] == 1 and not job.target.block[C]
     p.bytes_step = target.stride[W] if stores else 0
     for n in range(region.span[N].start, region.span[N].stop):
         for d in range(region.span[D].start, region.span[D].stop):
@@ -150,7 +182,7 @@ cdef bint apply_post_ops(const Job* job, const Patch* sums, Region region, Scrat
                 p.sums, p.bytes = at(sums, n, c, d, h, w), at(&target, n, c, d, h, w) if stores else 0
                 for k in range(OPERANDS):
                     p.operands[k] = at(&operands[k], n, c, d, h, w) if views[k].slot != ABSENT else 0
-                overflow |= post_process_row(job, &p)
+                overflow |= post_process_row(job, &p, simple)
     if e.integer and any_negative(overflow):
         scratch.alarm = True
     if e.mask.slot != ABSENT:

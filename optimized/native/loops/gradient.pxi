@@ -34,7 +34,10 @@ cdef Patch fetch_panels(const Job* job, Region region, i64 size, Scratch* scratc
     cdef address data = reserve(scratch, SECOND_BIN, count * size)
     cdef Patch patch = dense_patch(&region, F32, 4, 4 * width)
     cdef Region part = region
-    if length(region.span[C]) % width:
+    # Whole vectors copy faster. Unused lanes get the next group's channels, or zeros after the last.
+    region.span[C].stop += -length(region.span[C]) & (LANES - 1)
+    if region.span[C].stop > job.target.size[C]:
+        region.span[C].stop = job.target.size[C]
         memset(<void*>(data + (count - 1) * size), 0, size)
     for panel in range(count):
         part.span[C] = block_of(region.span[C], panel, width)
