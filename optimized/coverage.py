@@ -12,7 +12,7 @@ import numpy as np
 from ..problems import Array, Conv, Problem
 from .blocked import Blocked, pack
 from .builds import instruction_sets
-from .planning.integer import cannot_saturate
+from .planning.integer import WINOGRAD_SUMS, cannot_saturate
 from .planning.request import Force
 from .planning.strategies import STRATEGIES, applicable
 from .plans import Plan
@@ -20,6 +20,8 @@ from .routines import DESCRIPTIONS, PRIMITIVES, positional_names
 
 _TEAM_SPLITS = ("in_channels", "out_channels", "filter_rows")
 _CACHES = (None, 1024, 16384)  # the small ones make small problems take every blocked loop
+# The int8 strategies that some data would rule out. Halving weights for byte_quads doubles the terms.
+_LARGEST_SUMS = {"byte_quads": 2**30} | {f"winograd_{tile}": limit for tile, limit in WINOGRAD_SUMS.items()}
 
 
 def _variants(strategy: str) -> dict[str, Force]:
@@ -101,8 +103,9 @@ def paths(op: str) -> dict[str, Callable[..., Any]]:
 
 def paths_for(op: str, problem: Problem, dtype: str, accuracy: str) -> list[str]:
     strategies = applicable(op, problem, accuracy)
-    if isinstance(problem, Conv) and 2 * 255 * 128 * prod(problem.w_shape[1:]) >= 2**31:
-        strategies = [name for name in strategies if name != "byte_quads"]  # halving doubles the terms
+    if op == "conv_int8" and isinstance(problem, Conv):
+        largest = 255 * 128 * prod(problem.w_shape[1:])
+        strategies = [name for name in strategies if largest < _LARGEST_SUMS.get(name, 2**63)]
     return _path_names(op, tuple(strategies))
 
 

@@ -79,15 +79,15 @@ def aligned_empty(size: int) -> Array:
 
 
 def _thread_count(call: Call) -> int:
-    if call.threads is not None:
-        threads = whole_number("threads", call.threads)
-        check_range("threads", threads, 1, MAX_THREADS)
-        return threads
     problem = call.problem
     work = 4 * (prod(problem.x_shape) + prod(problem.y_shape))
     work += prod(problem.y_shape) * (
         prod(problem.w_shape[1:]) if isinstance(problem, Conv | Linear) else problem.taps
     )
+    if call.threads is not None:
+        threads = whole_number("threads", call.threads)
+        check_range("threads", threads, 1, MAX_THREADS)
+        return 1 if work < _WORK_PER_THREAD // 4 and call.force is None else threads
     return max(min(default_threads(), work // _WORK_PER_THREAD, MAX_THREADS), 1)
 
 

@@ -50,6 +50,7 @@ SIMD vi vleft(vi v, int n) { return (vi)((vu)v << n); }
 SIMD vi vright(vi v, int n) { return (vi)((vu)v >> n); }
 SIMD vi vsigned(vi v, int bits) { return vleft(v, 32 - bits) >> (32 - bits); }
 SIMD vi vwrapping_add(vi a, vi b) { return (vi)((vu)a + (vu)b); }
+SIMD vi vwrapping_times(vi a, int32_t n) { return (vi)((vu)a * (uint32_t)n); }
 SIMD vi vgreater(vf a, vf b) { return a > b; }
 SIMD vi vequal(vf a, vf b) { return a == b; }
 SIMD vi vis_nan(vf v) { return v != v; }

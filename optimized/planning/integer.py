@@ -9,12 +9,27 @@ from .jobs import Job, Word
 from .views import Slot, Type, View
 
 EXACT_TERMS = 2**24 // (255 * 128)
+# By tile size. Winograd's sums come out 4 or 9 * 64 times too large, modulo 2^32, so 2 or 6 bits are lost.
+WINOGRAD_SUMS = {2: 2**29, 4: 2**25}
 
 
 def cannot_saturate(w: Array) -> bool:
     """The instruction adds two adjacent u8 x s8 products in 16 bits, which holds 255 * 128 either way."""
     first, second = w[:, 0:-1:2].astype(np.int16), w[:, 1::2]
     return bool(np.all(np.abs(first + second) <= 128))
+
+
+def largest_sum(job: Job, w: Array | None) -> int:
+    """In magnitude, over all inputs, and over all weights too if they are not given."""
+    if w is None:
+        return 255 * 128 * job.taps * job.group_in
+    least = job.shift - (128 if job.source.type == Type.S8 else 0)
+    filters = w.reshape(len(w), -1)
+    positive, negative = (
+        np.abs(side(filters, 0).sum(axis=1, dtype=np.int64)) for side in (np.maximum, np.minimum)
+    )
+    above, below = least + 255, -least
+    return int(np.maximum(above * positive + below * negative, above * negative + below * positive).max())
 
 
 def as_floats(job: Job) -> Job:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import ceil
 
 from . import cost
-from .jobs import Job, Pooling
+from .jobs import Activation, Job, Pooling
 from .request import Machine, Step
 from .shares import Division
 from .views import C, D, H, N, View, W
@@ -29,6 +29,14 @@ def _as_planes(view: View) -> View:
     return view.permuted((N, W, C, D, H))
 
 
+def _has_second_pass(job: Job) -> bool:
+    """A filter's strips add a bias and apply ReLU themselves."""
+    operands, activation = job.epilogue.views.keys(), job.epilogue.activation
+    if job.pooling == Pooling.FILTER:
+        return bool(operands - {"bias"}) or activation > Activation.RELU
+    return bool(operands or activation)
+
+
 def _copy_cycles(machine: Machine, view: View, rows: float, columns: float) -> float:
     """From another layout, a few planes are a few elements of each cache line."""
     return cost.copy_cycles(machine, view, rows, columns) if view.channels_adjacent else 3 * rows * columns
@@ -49,7 +57,7 @@ def _task_cycles(job: Job, machine: Machine, division: Division) -> float:
     step = along * window.kernel * window.stride + each * job.taps + 2 * window.stride**2
     cycles = 40 + strips * (steps * step + 30) + 4 * job.taps * bool(division.teams)
     staged = source_rows * source_columns * (job.pooling in (Pooling.ROUTE, Pooling.SPREAD))
-    staged += block[H] * block[W] * bool(job.pooling == Pooling.ARGMAX or job.epilogue.views)
+    staged += block[H] * block[W] * bool(job.pooling == Pooling.ARGMAX or _has_second_pass(job))
     cycles += 3 * staged / machine.lanes
     cycles += _copy_cycles(machine, job.source, source_rows, source_columns)
     cycles += _copy_cycles(machine, job.target, block[H], block[W])
@@ -74,7 +82,7 @@ def along_planes(job: Job, machine: Machine, teams: int = 0) -> Step:
     size, lanes = job.target.size, machine.lanes
     strip = lanes * (job.windows[2].stride if job.pooling >= Pooling.ROUTE else 1)
     job = job.with_outputs(_as_planes).writing_in_place(size[W] % lanes == 0)
-    whole_strips = size[W] >= strip and (size[W] % lanes == 0 or job.can_step_back(lanes))
+    whole_strips = size[W] >= strip and (size[W] % lanes == 0 or not _has_second_pass(job))
     job = replace(
         job,
         source=_as_planes(job.source).usable(),

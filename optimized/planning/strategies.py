@@ -10,7 +10,7 @@ from ...problems import Conv, Pool, Problem, ProblemError, check_choice
 from . import gradient, linear
 from .correlations import correlations, transposed, with_operands_swapped, without_skipped_inputs
 from .direct import direct, planar
-from .integer import EXACT_TERMS, as_byte_quads, cannot_saturate
+from .integer import EXACT_TERMS, WINOGRAD_SUMS, as_byte_quads, cannot_saturate, largest_sum
 from .jobs import Job, Window, is_compact
 from .lanes import lanes, lanes_gradient
 from .packing import clear_step, panel_step
@@ -21,7 +21,8 @@ from .shares import ceil_div, round_up
 from .sweeps import across_channels
 from .winograd import MOST_TILES, winograd, winograd_gradient
 
-_THREE_BY_THREE = "a 2-D 3x3 filter with stride and dilation 1, and accuracy='fast'"
+_THREE_BY_THREE = "a 2-D 3x3 filter with stride and dilation 1"
+_FAST = f"accuracy='fast' and {_THREE_BY_THREE}"
 Rewrite = Callable[[Job, bool], list[Job]]
 Blocking = Callable[[Job, Request], Step]
 
@@ -78,6 +79,12 @@ def _byte_quads(request: Request) -> Schedule | None:
     # Each word holds twice the channels, but takes two multiplications.
     steps = tuple(replace(step, cost=1.4 * step.cost) for step in schedule.steps)
     return replace(schedule, steps=steps, constants=constants)
+
+
+def _whole_winograd(tile: int, request: Request) -> Schedule | None:
+    if largest_sum(request.job, request.weights) >= WINOGRAD_SUMS[tile]:
+        return None
+    return _forward(partial(winograd, tile=tile), request)
 
 
 def _compact(problem: Conv | Pool) -> bool:
@@ -141,7 +148,7 @@ def _winograd(
 ) -> dict[str, Strategy]:
     return {
         f"winograd_{tile}": Strategy(
-            partial(run, partial(blocking, tile=tile)), _three_by_three, _THREE_BY_THREE, "fast"
+            partial(run, partial(blocking, tile=tile)), _three_by_three, _FAST, "fast"
         )
         for tile in (2, 4)
     }
@@ -196,13 +203,19 @@ STRATEGIES: dict[str, dict[str, Strategy]] = {
         ),
         **_winograd(_summed, winograd_gradient),
         "winograd_one_pass": Strategy(
-            _winograd_in_one_pass, _few_tiles, f"{_THREE_BY_THREE}, and at most {MOST_TILES} tiles of 4x4", "fast"
+            _winograd_in_one_pass, _few_tiles, f"{_FAST}, and at most {MOST_TILES} tiles of 4x4", "fast"
         ),
     },
     "conv_backward_bias": {"sum": Strategy(partial(_summed, gradient.bias_gradient))},
     "conv_int8": {
         **_ANY_WORD,
         "byte_quads": Strategy(_byte_quads, _compact, "a plan whose adjacent weights sum to at most 128"),
+        **{
+            f"winograd_{tile}": Strategy(
+                partial(_whole_winograd, tile), _three_by_three, f"{_THREE_BY_THREE}, and sums below {limit:,}"
+            )
+            for tile, limit in WINOGRAD_SUMS.items()
+        },
     },
     "max_pool": _POOLING,
     "avg_pool": _POOLING,

@@ -48,12 +48,12 @@ def winograd(job: Job, request: Request, tile: int) -> Step:
             division = output_division(job, machine, blocks | channel_blocks(job, parts))
             division = replace(division, units={**division.units, H: tile, W: tile})
             tiles, columns = _tiles(job, division), division.mean_block[C]
-            cycles = points * cost.product_cycles(machine, tiles, columns, job.group_in)
+            cycles = points * cost.product_cycles(machine, tiles, columns, job.panels.words)
             cycles += _staging_cycles(job, machine, division, job.group_in, columns)
-            held = 4 * points * tiles * (job.group_in + min(columns, 64))
+            held = 4 * points * tiles * (job.panels.words + min(columns, 64))
             cycles += min(cost.spill_cycles(machine, held, 0.4), held / 12)
             if job.panels.size + held > machine.cache:
-                cycles += 4 * points * job.group_in * columns / cost.FAR_BYTES_PER_CYCLE / 4
+                cycles += 4 * points * job.panels.words * columns / cost.FAR_BYTES_PER_CYCLE / 4
             return Step(
                 "winograd",
                 job,

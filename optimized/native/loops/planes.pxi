@@ -13,6 +13,8 @@ cdef struct Planes:  # one task
     Patch source
     Patch indices
     Patch target
+    Patch bias  # if it is added in the strips
+    bint clamps  # and ReLU too
     address filters  # [tap][channel]
 
 
@@ -134,6 +136,7 @@ cdef Plane list_strips(const Planes* task, Roll roll, Scratch* scratch) noexcept
         divisors[i] = window_size(&task.job.windows[1], i)
     cdef Plane p
     p.strips, p.strip_count, p.divisors, p.tap_step = strips, count, divisors, 4 * task.job.panels.width
+    p.bias, p.least = 0, 0 if task.clamps else -INFINITY
     p.source_rows, p.target_rows = task.held.span[ROWS], rows
     p.before = task.job.windows[1].before if roll.taps > 1 else 0
     p.source_pitch, p.target_pitch = task.source.stride[ROWS], task.target.stride[ROWS]
@@ -154,6 +157,8 @@ cdef void roll_planes(const Planes* task, Roll roll, Scratch* scratch) noexcept 
             p.indices, p.filter = at(&task.indices, n, 0, c, 0, 0), task.filters + 4 * c
             p.source_ahead = at(&task.source, n, 0, c + 1, 0, p.source_rows.start)
             p.target_ahead = at(&task.target, n, 0, c + 1, 0, p.target_rows.start)
+            if task.bias.origin:
+                p.bias = vlane(load_some(task.bias.type, at(&task.bias, 0, 0, c, 0, 0), 0, 1), 0)
             suspect = roll_any(roll, &p)
             if roll.action == HASTY_MAXIMUM and any_negative(suspect):
                 roll_any(Roll(CAREFUL_MAXIMUM, roll.taps, roll.stride, False), &p)
@@ -192,10 +197,16 @@ cdef void planes(const Job* job, const Task* task, Scratch* scratch) noexcept no
         p.target = patch_of(scratch, &job.target)
     else:
         p.target = new_patch(scratch, SUMS_BIN, &p.region, F32, VECTOR * rows_out(roll))
+    cdef bint fuses = mode == FILTER and is_simple(&job.epilogue)
+    if fuses and job.epilogue.bias.slot != ABSENT:
+        p.bias = patch_of(scratch, &job.epilogue.bias)
+    p.clamps = fuses and job.epilogue.activation == RELU
     roll_planes(&p, roll, scratch)
     if mode == ARGMAX:
         store_region(scratch, &job.indices, &p.indices, p.region)
-    if job.target.slot != ABSENT:
+    if fuses and not job.target.in_place:
+        store_region(scratch, &job.target, &p.target, p.region)
+    elif not fuses and job.target.slot != ABSENT:
         finish(job, &p.target, p.region, scratch)
 
 

@@ -36,6 +36,8 @@ cdef struct Plane:  # the addresses are of row and column zero
     const float* divisors  # a factor for each target row
     address filter
     i64 tap_step
+    float bias
+    float least  # result of a filter: zero under ReLU
     address source_ahead  # the next lines to prefetch
     address target_ahead
 
@@ -139,6 +141,8 @@ cdef inline void store_row(Roll roll, const Plane* p, const Strip* s, OpenRows* 
         value, index = vunscramble(value), vunscramble(index)
     if roll.action == ADDING and not roll.backward:
         value /= s.divisors * vsplat(p.divisors[row])
+    if roll.action == WEIGHING and not roll.backward:
+        value = vmax(vbroadcast(<address>&p.least), value + vbroadcast(<address>&p.bias))
     vstore(target, value)
     if roll.action == INDEXED_MAXIMUM:
         vstore(p.indices + row * p.index_pitch + s.target, vmax(index, vsplat(0)))

@@ -21,6 +21,7 @@ cdef extern from "simd.h" nogil:
     vi vright(vi, int)
     vi vsigned(vi, int)
     vi vwrapping_add(vi, vi)
+    vi vwrapping_times(vi, int)
     vi vgreater(vf, vf)
     vi vequal(vf, vf)
     vi vis_nan(vf)

@@ -10,12 +10,12 @@ cdef struct Spectrum:  # [point][tile][channel]
 
 
 cdef Spectrum new_spectrum(
-    const Job* job, const Region* outputs, i64 channels, int bin, Scratch* scratch
+    const Job* job, const Region* outputs, i64 words, int bin, Scratch* scratch
 ) noexcept nogil:
     cdef Spectrum s
     s.tiles = length(outputs.span[N]) * ceil_div(length(outputs.span[H]), job.tile)
     s.tiles *= ceil_div(length(outputs.span[W]), job.tile)
-    s.tile_step = skewed(round_up(4 * channels, VECTOR))
+    s.tile_step = skewed(round_up(4 * words, VECTOR))
     s.point_step = skewed(round_up(s.tiles * s.tile_step, CACHE_LINE))
     s.data = reserve(scratch, bin, job.panels.taps * s.point_step)
     return s
@@ -26,9 +26,9 @@ cdef void transform_tiles(
     const Spectrum* s, Scratch* scratch,
 ) noexcept nogil:
     """Between the held pixels and the spectrum. Other pixels read as zero, or are dropped."""
-    cdef int m = job.tile, side = m + 2 if matrix == INPUT_MATRIX else m
-    cdef i64 top = job.windows[1].before if matrix == INPUT_MATRIX else 0
-    cdef i64 left = job.windows[2].before if matrix == INPUT_MATRIX else 0
+    cdef bint of_input = is_input(matrix)
+    cdef int m = job.tile, side = m + 2 if of_input else m
+    cdef i64 top = job.windows[1].before if of_input else 0, left = job.windows[2].before if of_input else 0
     cdef i64 n, h, w, i, j, size = round_up(4 * length(held.span[C]), VECTOR)
     cdef address pixels[POINTS * POINTS]
     cdef address points[POINTS * POINTS]
@@ -47,7 +47,7 @@ cdef void transform_tiles(
                         else:
                             pixels[i * side + j] = missing
                 list_evenly(points, tile, s.point_step, job.panels.taps)
-                if matrix == OUTPUT_MATRIX:
+                if is_output(matrix):
                     spoiled |= transform(matrix, m, pixels, points, size)
                 else:
                     transform(matrix, m, points, pixels, size)
@@ -61,10 +61,11 @@ cdef Spectrum spectrum_of(
     int matrix, const Job* job, const View* view, const Region* outputs, Span channels,
     int bin, Scratch* scratch,
 ) noexcept nogil:
-    cdef Region held = inputs_of(job, outputs[0], False) if matrix == INPUT_MATRIX else outputs[0]
+    cdef Region held = inputs_of(job, outputs[0], False) if is_input(matrix) else outputs[0]
     held.span[C] = channels
-    cdef Patch patch = fetch(scratch, SOURCE_BIN, view, held, float_vectors())
-    cdef Spectrum s = new_spectrum(job, outputs, length(channels), bin, scratch)
+    cdef Patch patch = fetch(scratch, SOURCE_BIN, view, held, Form(F32, VECTOR, job.shift, 0))
+    cdef i64 words = ceil_div(round_up(length(channels), LANES), job.per_word)
+    cdef Spectrum s = new_spectrum(job, outputs, words, bin, scratch)
     transform_tiles(matrix, job, outputs, &patch, &held, &s, scratch)
     return s
 
@@ -76,22 +77,14 @@ cdef void winograd(const Job* job, const Task* task, Scratch* scratch) noexcept 
     cdef Patch sums
     cdef Entry entry
     cdef Columns c
-    cdef Span columns
+    cdef Span inputs, columns
     cdef i64 group, block, point, step = job.panel_block * job.panels.width
     cdef address* table
-    cdef Product p = Product(
-        FLOAT_WORD, NULL, NULL, 0, &entry, 1, job.group_in, 4, 4 * job.panels.width, False
-    )
+    cdef Product p = Product(job.word, NULL, NULL, 0, &entry, 1, job.panels.words, 4, 4 * job.panels.width, False)
+    cdef bint whole = job.word != FLOAT_WORD
     for group in range(task.span[GROUP].start, task.span[GROUP].stop):
-        x = spectrum_of(
-            INPUT_MATRIX,
-            job,
-            &job.source,
-            &region,
-            shifted(Span(0, job.group_in), group * job.group_in),
-            WORK_BIN,
-            scratch,
-        )
+        inputs = shifted(Span(0, job.group_in), group * job.group_in)
+        x = spectrum_of(WHOLE_INPUT if whole else INPUT_MATRIX, job, &job.source, &region, inputs, WORK_BIN, scratch)
         table = <address*>reserve(scratch, ROWS_BIN, 2 * x.tiles * sizeof(address))
         p.rows, p.row_count = list_evenly(table, x.data, x.tile_step, x.tiles), x.tiles
         for block in range(ceil_div(length(task.span[C]), step)):
@@ -106,7 +99,7 @@ cdef void winograd(const Job* job, const Task* task, Scratch* scratch) noexcept 
                 multiply(&p, &c)
             region.span[C] = shifted(columns, group * job.group_out)
             sums = open_target(scratch, &job.target, &region)
-            transform_tiles(OUTPUT_MATRIX, job, &region, &sums, &region, &y, scratch)
+            transform_tiles(WHOLE_OUTPUT if whole else OUTPUT_MATRIX, job, &region, &sums, &region, &y, scratch)
             finish(job, &sums, region, scratch)
 
 
@@ -154,7 +147,7 @@ cdef void transform_filters(
     list_evenly(taps, reserve(scratch, ZEROS_BIN, 9 * size), size, 9)
     list_evenly(points, first, panel_row(p, 0, 1, 0), p.taps)
     cdef Patch patch = panel_patch(&filters, taps[0], p.width, words)
-    if matrix == FILTER_MATRIX:
+    if matrix != FILTER_ADJOINT:
         if length(filters.span[N]) < p.width:
             memset(<void*>taps[0], 0, 9 * size)
         load_region(scratch, &job.weights, &patch, filters, 0)
@@ -164,9 +157,29 @@ cdef void transform_filters(
         store_region(scratch, &job.weights, &patch, filters)
 
 
+cdef void pack_whole_spectrum(const Job* job, Region filters, address first, Scratch* scratch) noexcept nogil:
+    """Transforms in f32, which is exact here, then joins adjacent channels into words."""
+    cdef Panels floats = job.panels
+    cdef i64 point, word, i, channels = length(filters.span[C]), row = 4 * floats.width
+    floats.words = channels
+    cdef address source, target, spectrum = reserve(scratch, WORK_BIN, panel_size(&floats))
+    cdef vi low, high
+    transform_filters(WHOLE_FILTER, job, &floats, filters, spectrum, scratch)
+    for point in range(floats.taps):
+        for word in range(ceil_div(channels, 2)):
+            source, target = panel_row(&floats, spectrum, point, 2 * word), panel_row(&job.panels, first, point, word)
+            for i from 0 <= i < row by VECTOR:
+                low = vtruncate(vload(source + i)) & visplat(0xFFFF)
+                high = vtruncate(vload(source + row + i)) if 2 * word + 1 < channels else visplat(0)
+                vstore(target + i, vfrom_bits(low | vleft(high, 16)))
+
+
 cdef void pack_spectrum(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
-    cdef address first = panel_row(&job.panels, panel, 0, filters.span[C].start)
-    transform_filters(FILTER_MATRIX, job, &job.panels, filters, first, scratch)
+    cdef address first = panel_row(&job.panels, panel, 0, filters.span[C].start // job.per_word)
+    if job.word == FLOAT_WORD:
+        transform_filters(FILTER_MATRIX, job, &job.panels, filters, first, scratch)
+    else:
+        pack_whole_spectrum(job, filters, first, scratch)
 
 
 cdef void store_spectrum(
