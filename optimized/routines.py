@@ -87,7 +87,7 @@ def _thread_count(call: Call) -> int:
     if call.threads is not None:
         threads = whole_number("threads", call.threads)
         check_range("threads", threads, 1, MAX_THREADS)
-        return 1 if work < _WORK_PER_THREAD // 4 and call.force is None else threads
+        return 1 if work < _WORK_PER_THREAD and call.force is None else threads
     return max(min(default_threads(), work // _WORK_PER_THREAD, MAX_THREADS), 1)
 
 

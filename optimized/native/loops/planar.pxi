@@ -38,27 +38,94 @@ cdef void list_phase_taps(Planar* x, const i64* phase, int axis, i64 tap, addres
             )
 
 
-cdef void run_phase(Planar* x, const Task* task, const i64* phase, Scratch* scratch) noexcept nogil:
+cdef void weave_row(const Patch* sums, address source, address target, i64 planes, i64 steps) noexcept nogil:
+    """Transposes fewer planes than lanes. Each store spills into the next step's place, which follows it."""
+    cdef vf tile[LANES]
+    cdef i64 start, first, pitch = sums.stride[C]
+    cdef int i
+    for start from 0 <= start < steps by LANES:
+        first = min(start, steps - LANES)
+        for i in range(LANES):
+            tile[i] = vload(source + min(i, planes - 1) * pitch + 4 * first)
+        transpose(tile)
+        for i in range(LANES):
+            vstore(target + 4 * planes * (first + i), tile[i])
+
+
+cdef i64 weave_phases(const Planar* x, const View* view, Region region, Scratch* scratch) noexcept nogil:
+    """Stores all phases of a row's first steps at once, where they lie end to end. Returns how many steps."""
+    cdef i64 n, d, h, planes = x.product.row_count * x.job.windows[2].stride
+    cdef i64 c = region.span[C].start, w = region.span[W].start
+    cdef i64 steps = length(region.span[W]) - ceil_div(LANES, planes)
+    cdef Patch target = patch_of(scratch, view)
+    if target.type != F32 or target.stride[C] != 4 or target.stride[W] != 4 * planes or view.block[C]:
+        return 0
+    if not 3 <= planes <= LANES or steps < LANES or has_post_ops(&x.job.epilogue):
+        return 0
+    for n in range(region.span[N].start, region.span[N].stop):
+        for d in range(region.span[D].start, region.span[D].stop):
+            for h in range(region.span[H].start, region.span[H].stop):
+                weave_row(&x.sums, at(&x.sums, n, c, d, h, w), at(&target, n, c, d, h, w), planes, steps)
+    return steps
+
+
+cdef void store_phase(const Job* job, const View* target, Patch sums, Region region, Scratch* scratch) noexcept nogil:
+    cdef Patch pixels
+    if has_post_ops(&job.epilogue):  # only forward, which has one phase
+        pixels = open_target(scratch, target, &region)
+        move(&pixels, &sums, &region, 0, True)
+        finish(job, &pixels, region, scratch)
+    else:
+        store_region(scratch, target, &sums, region)
+
+
+cdef void run_row_phases(Planar* x, const Task* task, i64 d, i64 h, Scratch* scratch) noexcept nogil:
+    """The phases along W, for one phase of D and H. Each has its own planes of sums."""
     cdef const Job* job = x.job
     cdef Region region = x.steps, first = x.steps
     cdef View target = job.target
+    cdef Patch sums = x.sums
+    cdef i64 column, stride = job.windows[2].stride, phase_size = x.product.row_count * x.sums.stride[C]
+    cdef i64 phase[3]
     cdef int axis
+    first.span[C] = x.held.span[C]
+    for column in range(stride):
+        phase[:] = [d, h, column]
+        x.product.entries, x.columns.sums_offset = 0, column * phase_size
+        list_phase_taps(x, phase, 0, 0, corner(&x.source, &first))
+        multiply(&x.product, &x.columns)
     for axis in range(D, W + 1):
-        region.span[axis].stop = ceil_div(
-            task.span[axis].stop - phase[axis - D], job.windows[axis - D].stride
-        )
-        target.offset += phase[axis - D] * target.stride[axis]
+        region.span[axis].stop = ceil_div(task.span[axis].stop - phase[axis - D], job.windows[axis - D].stride)
+        target.offset += phase[axis - D] * target.stride[axis] if axis != W else 0
         target.stride[axis] *= job.windows[axis - D].stride
-    first.span[C], x.product.entries = x.held.span[C], 0
-    list_phase_taps(x, phase, 0, 0, corner(&x.source, &first))
-    multiply(&x.product, &x.columns)
-    cdef Patch pixels
-    if has_post_ops(&job.epilogue):  # only forward, which has one phase
-        pixels = open_target(scratch, &target, &region)
-        move(&pixels, &x.sums, &region, 0, True)
-        finish(job, &pixels, region, scratch)
-    else:
-        store_region(scratch, &target, &x.sums, region)
+    region.span[W].start += weave_phases(x, &target, region, scratch)
+    for column in range(stride):
+        region.span[W].stop = ceil_div(task.span[W].stop - column, stride)
+        store_phase(job, &target, sums, region, scratch)
+        target.offset += job.target.stride[W]
+        sums.origin += phase_size
+
+
+cdef inline void clear_in_planes(const Patch* planes, i64 channels, address start, address stop) noexcept nogil:
+    cdef i64 c, i
+    for i from 0 <= i < stop - start by VECTOR:
+        for c in range(channels):
+            vstore(start + i + c * planes.stride[C], vsplat(0))
+
+
+cdef void clear_margins(const Patch* planes, const Region* held, const Region* real) noexcept nogil:
+    """The gaps between the real rows. Whole vectors spill into those rows, which are loaded afterwards."""
+    cdef const Span* span = held.span
+    cdef i64 n, d, h, channels = length(span[C])
+    cdef address start = corner(planes, held), row
+    for n in range(span[N].start, span[N].stop):
+        for d in range(span[D].start, span[D].stop):
+            for h in range(span[H].start, span[H].stop):
+                if holds(real.span[D], d) and holds(real.span[H], h) and length(real.span[W]):
+                    row = at(planes, n, span[C].start, d, h, real.span[W].start)
+                    clear_in_planes(planes, channels, start, row)
+                    start = row + 4 * length(real.span[W])
+    clear_in_planes(planes, channels, start, corner(planes, held) + planes.stride[C] - VECTOR)
 
 
 cdef void planar(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:
@@ -66,8 +133,8 @@ cdef void planar(const Job* job, const Task* task, Scratch* scratch) noexcept no
     cdef const Window* w = job.windows
     cdef Planar x
     cdef Product* p = &x.product
-    cdef i64 group, d, h, column, nearest, farthest, rows = length(task.span[C])
-    cdef i64 phase[3]
+    cdef i64 group, d, h, nearest, farthest, rows = length(task.span[C])
+    cdef Region real, all_phases
     cdef int axis
     x.job, x.steps, x.held = job, region_of(task), region_of(task)
     for axis in range(3):
@@ -86,11 +153,14 @@ cdef void planar(const Job* job, const Task* task, Scratch* scratch) noexcept no
         x.held.span[C] = Span(group * job.group_in, (group + 1) * job.group_in)
         x.source = new_planes(scratch, SOURCE_BIN, &x.held, &x.held)
         p.b_step = x.source.stride[C]
-        memset(<void*>corner(&x.source, &x.held), 0, job.group_in * p.b_step)
-        load_region(scratch, &job.source, &x.source, inside_view(&job.source, x.held), 0)
+        real = inside_view(&job.source, x.held)
+        clear_margins(&x.source, &x.held, &real)
+        load_region(scratch, &job.source, &x.source, real, 0)
 
         x.steps.span[C] = shifted(task.span[C], group * job.group_out)
-        x.sums = new_planes(scratch, WORK_BIN, &x.held, &x.steps)
+        all_phases = x.steps
+        all_phases.span[C].stop += rows * (w[2].stride - 1)
+        x.sums = new_planes(scratch, WORK_BIN, &x.held, &all_phases)
         p.rows = list_evenly(table, panel_at(job, scratch, 0, group, 0), 4, rows)
         p.sums = list_evenly(table + rows, corner(&x.sums, &x.steps), x.sums.stride[C], rows)
         last = 0
@@ -99,6 +169,4 @@ cdef void planar(const Job* job, const Task* task, Scratch* scratch) noexcept no
         x.columns = Columns(0, last // VECTOR + 1, width, width * VECTOR, 0, width * VECTOR)
         for d in range(w[0].stride):
             for h in range(w[1].stride):
-                for column in range(w[2].stride):
-                    phase[:] = [d, h, column]
-                    run_phase(&x, task, phase, scratch)
+                run_row_phases(&x, task, d, h, scratch)
