@@ -28,4 +28,6 @@ def machine_of(isa: str, threads: int, cache: int | None = None) -> Machine:
     build = kernels(isa)
     # Some systems report a cache that several cores share.
     own_cache = min(level2_cache() or _USUAL_CACHE, 2 * _USUAL_CACHE)
-    return Machine(build.VECTOR_LANES, build.VECTOR_REGISTERS, threads, cache or own_cache, build.MASKED_LOADS)
+    return Machine(
+        build.VECTOR_LANES, build.VECTOR_REGISTERS, threads, cache or own_cache, build.MASKED_LOADS
+    )

@@ -87,6 +87,7 @@ cdef struct Job:
     int fill
     bint padded
     bint im2col
+    bint joins_taps
     bint separable
     bint turning
     bint prefetches

@@ -12,7 +12,9 @@ def level2_cache() -> int: ...
 
 class Program:
     threads: int
-    def __init__(self, steps: Sequence[tuple[int, object, Array, Array, bool, bool]], threads: int) -> None: ...
+    def __init__(
+        self, steps: Sequence[tuple[int, object, Array, Array, bool, bool]], threads: int
+    ) -> None: ...
 
 class Output:
     def __init__(

@@ -69,6 +69,12 @@ SIMD vf vpermute(vf v, vi index) { return (vf){EACH(PICK, index)}; }
 #define SHUFFLE(a, b, f, n) __builtin_shuffle(a, b, (vi){EACH(f, n)})
 SIMD vf vpermute(vf v, vi index) { return __builtin_shuffle(v, index); }
 #endif
+/* For an index that stays within each group of four lanes, which is quicker. */
+#ifdef X86
+SIMD vf vpermute_fours(vf v, vi index) { return X86(permutevar_ps)(v, (whole)index); }
+#else
+#define vpermute_fours vpermute
+#endif
 /* Interleave the low or high halves of each group of four lanes; exchange blocks of 4 or 8 lanes. */
 #define ZIP(i, n) (i / 4 * 4 + i % 4 / 2 + n + i % 2 * LANES)
 #define LOW(i, n) (i & n ? i - n + LANES : i)

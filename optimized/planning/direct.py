@@ -47,6 +47,12 @@ def _cache_blocked(job: Job, machine: Machine) -> Job:
     return replace(job, reduction_block=block, panel_block=max(panels, 1))
 
 
+def _gains_by_joining_taps(job: Job) -> bool:
+    """With few channels, which one task packs and one visit sums."""
+    across = job.windows[2]
+    return job.group_in % job.per_word != 0 and job.group_in < 16 and across.kernel > 1 and across.dilation == 1
+
+
 def _group_block(job: Job) -> int:
     """Groups share their staging if a task takes them whole, in one visit, and their words do not mix."""
     whole = job.panels.count == 1 and job.group_in <= job.reduction_block and job.group_in % job.per_word == 0
@@ -72,7 +78,7 @@ def _direct_cycles(job: Job, machine: Machine, division: Division, useful: float
     visits = max(ceil_div(job.group_in, job.reduction_block), 1)
     passes = ceil(columns / (job.panel_block * job.panels.width))
     runs = job.taps / (job.windows[2].kernel if job.groups == 1 and job.panels.words < 64 else 1)
-    depth = useful * (job.taps * job.panels.words + (0 if job.im2col else runs / 2)) / visits
+    depth = useful * (job.panels.taps * job.panels.words + (0 if job.im2col else runs / 2)) / visits
     cycles = visits * sum(
         count * (cost.product_cycles(machine, rows, columns, depth) + 60 * passes)
         for count, rows in _box_rows(job, division)
@@ -88,7 +94,7 @@ def _direct_cycles(job: Job, machine: Machine, division: Division, useful: float
         held += 4 * pixels * columns
     cycles += cost.spill_cycles(machine, together * held, visits * max(passes / 4, 1)) / together
     if job.panels.size > machine.cache / 2:
-        cycles = cost.while_streaming(cycles, 4 * columns * job.taps * job.panels.words)
+        cycles = cost.while_streaming(cycles, 4 * columns * job.panels.taps * job.panels.words)
     return division.longest_share * (cost.TASK + division.mean_block[GROUP] * (cycles + cost.TASK / 2))
 
 
@@ -97,6 +103,10 @@ def direct(job: Job, request: Request, padded: bool = False, im2col: bool = Fals
     job = with_panels(
         replace(job, padded=padded or im2col, im2col=im2col), machine.panel_width(job.group_out)
     )
+    if padded and _gains_by_joining_taps(job):
+        across = job.windows[2].kernel
+        words = ceil_div(across * job.group_in, job.per_word)
+        job = replace(job, joins_taps=True, panels=replace(job.panels, taps=job.taps // across, words=words))
     if job.word == Word.FLOAT:
         source = job.source.usable(not (im2col or (padded and job.has_padding)))
     else:

@@ -126,7 +126,8 @@ def teams(job: Job, request: Request) -> Step:
 
 def bias_gradient(job: Job, request: Request) -> Step:
     machine, dy = request.machine, job.target
-    job = with_panels(job.writing_in_place(job.group_out % machine.lanes == 0), machine.lanes)
+    in_place = job.group_out % machine.lanes == 0 and dy.stride[W] != 0  # the product steps along W
+    job = with_panels(job.writing_in_place(in_place), machine.lanes)
     extents = cost.pixel_extents(dy)
     dense = dense_strides(dy.size, range(5), dy.item_size)
     by_planes = prod(dy.size[D:]) >= 32 and all(

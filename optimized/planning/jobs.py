@@ -112,6 +112,7 @@ class Job(Record):
     fill: int = 0  # the byte in its padding
     padded: bool = False  # the source is copied with its padding; otherwise taps in the padding are skipped
     im2col: bool = False
+    joins_taps: bool = False  # integer words run on through a filter row, where few channels would leave gaps
     separable: bool = False
     steps_back: bool = False  # a last, partial vector of channels overlaps the one before, to stay in place
     prefetches: bool = False  # tasks take whole rows, in order, of tensors too large to stay in cache

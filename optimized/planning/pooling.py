@@ -7,9 +7,9 @@ from . import cost
 from .integer import as_floats
 from .jobs import Job, Panels, Pooling
 from .packing import panel_step
+from .planes import along_planes
 from .request import Machine, Request, Schedule, Step
 from .shares import round_up
-from .planes import along_planes
 from .sweeps import across_channels
 from .views import C, D, H, N, Slot, Type, View, W, dense_strides
 
@@ -35,9 +35,7 @@ def depthwise_gradient(job: Job, request: Request, sweep: Sweep = across_channel
     return cost.cheapest(sweep(job, machine, teams) for teams in counts)
 
 
-def pool(
-    request: Request, separable: bool = False, sweep: Sweep = across_channels
-) -> Schedule:
+def pool(request: Request, separable: bool = False, sweep: Sweep = across_channels) -> Schedule:
     job = replace(request.job, separable=separable, panels=Panels(taps=request.job.taps))
     if job.pooling != Pooling.ROUTE or job.indices.slot != Slot.X:
         return Schedule((sweep(job, request.machine),))

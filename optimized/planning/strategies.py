@@ -75,7 +75,7 @@ def _byte_quads(request: Request) -> Schedule | None:
     if request.weights is None or not cannot_saturate(request.weights):
         return None
     job, constants = as_byte_quads(request.job, request.weights)
-    schedule = _forward(partial(direct, padded=job.fill != 0), replace(request, job=job))
+    schedule = _forward(partial(direct, padded=job.fill != 0 or job.group_in < 4), replace(request, job=job))
     # Each word holds twice the channels, but takes two multiplications.
     steps = tuple(replace(step, cost=1.4 * step.cost) for step in schedule.steps)
     return replace(schedule, steps=steps, constants=constants)
@@ -212,7 +212,9 @@ STRATEGIES: dict[str, dict[str, Strategy]] = {
         "byte_quads": Strategy(_byte_quads, _compact, "a plan whose adjacent weights sum to at most 128"),
         **{
             f"winograd_{tile}": Strategy(
-                partial(_whole_winograd, tile), _three_by_three, f"{_THREE_BY_THREE}, and sums below {limit:,}"
+                partial(_whole_winograd, tile),
+                _three_by_three,
+                f"{_THREE_BY_THREE}, and sums below {limit:,}",
             )
             for tile, limit in WINOGRAD_SUMS.items()
         },
@@ -222,7 +224,9 @@ STRATEGIES: dict[str, dict[str, Strategy]] = {
     "max_pool_backward": {
         "window": Strategy(pool),
         "planes": _POOL_PLANES,
-        "scatter": Strategy(partial(pool, sweep=partial(across_channels, kernel="scatter")), _compact, _COMPACT),
+        "scatter": Strategy(
+            partial(pool, sweep=partial(across_channels, kernel="scatter")), _compact, _COMPACT
+        ),
     },
     "avg_pool_backward": _POOLING,
     "linear": {

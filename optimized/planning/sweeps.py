@@ -106,12 +106,16 @@ def across_channels(job: Job, machine: Machine, teams: int = 0, kernel: str = "p
     whole = steps_back or channels % machine.lanes == 0
     job = replace(job, source=_usable(job.source, whole), target=_usable(job.target, whole))
     if kernel == "scatter":  # it takes one element at a time
-        job = replace(job, source=_usable(job.source, True), indices=job.indices.usable(type=job.indices.type))
+        job = replace(
+            job, source=_usable(job.source, True), indices=job.indices.usable(type=job.indices.type)
+        )
 
     def blocked(chunk: int) -> Step:
         def price(blocks: dict[int, int]) -> Step:
             units = {C: chunk if steps_back else 16}  # to step back, a task needs all channels
-            division = Division(extents | {C: channels}, blocks | {C: chunk}, machine.threads, units, teams=teams)
+            division = Division(
+                extents | {C: channels}, blocks | {C: chunk}, machine.threads, units, teams=teams
+            )
             cycles = division.longest_share * _task_cycles(kernel, job, machine, division)
             return Step(kernel, job, division, cycles + teams * job.panels.size / 8 / machine.threads)
 

@@ -4,15 +4,17 @@ cdef void bias_gradient(const Job* job, const Task* task, Scratch* scratch) noex
     """Kernel, with lanes across channels."""
     cdef Region region = region_of(task)
     cdef Patch dy = fetch(scratch, SOURCE_BIN, &job.target, region, float_vectors())
-    cdef i64 pixel, pixels = pixel_count(&region)
-    cdef address* table = <address*>reserve(scratch, ROWS_BIN, pixels * sizeof(address))
-    cdef Entry* batch = <Entry*>reserve(scratch, BATCH_BIN, pixels * sizeof(Entry))
-    list_pixels(&dy, &region, table)
-    for pixel in range(pixels):
-        batch[pixel] = Entry(0, table[pixel])
+    cdef Region starts = region
+    starts.span[W].stop = starts.span[W].start + 1
+    cdef i64 i, rows = pixel_count(&starts)
+    cdef address* table = <address*>reserve(scratch, ROWS_BIN, rows * sizeof(address))
+    cdef Entry* batch = <Entry*>reserve(scratch, BATCH_BIN, rows * sizeof(Entry))
+    list_pixels(&dy, &starts, table)
+    for i in range(rows):
+        batch[i] = Entry(0, table[i])
     cdef float one = 1
     cdef address row = <address>&one, sums = panel_at(job, scratch, task.copy, 0, region.span[C].start)
-    cdef Product p = Product(FLOAT_WORD, &row, &sums, 1, batch, pixels, 1, 0, VECTOR, not task.first)
+    cdef Product p = Product(FLOAT_WORD, &row, &sums, 1, batch, rows, length(region.span[W]), 0, dy.stride[W], not task.first)
     cdef Columns c = Columns(0, ceil_div(length(region.span[C]), LANES), NV, NV * VECTOR, 0, NV * VECTOR)
     multiply(&p, &c)
 

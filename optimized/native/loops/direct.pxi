@@ -57,16 +57,21 @@ cdef void multiply_box(Direct* x, Region box, Span* taps, Scratch* scratch) noex
     cdef const Job* job = x.job
     cdef Product* p = &x.product
     cdef Span row_taps = taps[2]
+    cdef i64 entry
     list_pixels(&x.sums, &box, <address*>p.sums)
     cdef Patch starts = window_starts(job, x.source)
     box.span[C] = x.held.span[C]
     p.row_count = list_pixels(&starts, &box, <address*>p.rows) - p.rows
     p.length = x.words
-    if x.words == job.panels.words and x.source.stride[W] * job.windows[2].dilation == 4 * x.words:
+    if job.joins_taps:
+        p.length, taps[2].stop = job.panels.words, 1
+    elif x.words == job.panels.words and x.source.stride[W] * job.windows[2].dilation == 4 * x.words:
         # A filter row's taps lie end to end in both operands: one run covers them.
         p.length *= length(row_taps)
         taps[2].stop = min(row_taps.stop, row_taps.start + 1)
     p.entries = list_taps(job, &x.source, taps, job.panels.words * p.b_step, <Entry*>p.batch)
+    for entry in range(p.entries if job.joins_taps else 0):
+        (<Entry*>p.batch)[entry].b //= job.windows[2].kernel
     if job.im2col:
         gather_rows(p, scratch)
     multiply(p, &x.columns)
@@ -123,6 +128,7 @@ cdef void direct(const Job* job, const Task* task, Scratch* scratch) noexcept no
     cdef Direct x
     cdef Span groups, channels
     cdef i64 run, group, block, pixels = pixel_count(&region), step = job.reduction_block
+    cdef Form form = source_words(job, 4 // job.per_word if job.joins_taps else 4)
     x.job, x.held = job, inputs_of(job, region, job.padded)
     x.product.word, x.product.a_step, x.product.b_step = job.word, 4, 4 * job.panels.width
     x.product.rows = <address*>reserve(scratch, ROWS_BIN, 2 * pixels * sizeof(address))
@@ -137,7 +143,7 @@ cdef void direct(const Job* job, const Task* task, Scratch* scratch) noexcept no
         for block in range(max(ceil_div(job.group_in, step), 1)):
             channels = Span(block * step, min((block + 1) * step, job.group_in))
             x.held.span[C] = across_groups(channels, groups, job.group_in)
-            x.source = fetch(scratch, SOURCE_BIN, &job.source, x.held, source_words(job, 4))
+            x.source = fetch(scratch, SOURCE_BIN, &job.source, x.held, form)
             for group in range(groups.start, groups.stop):
                 multiply_group(&x, task, group, channels, region, scratch)
         finish(job, &x.sums, region, scratch)

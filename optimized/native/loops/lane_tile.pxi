@@ -38,6 +38,7 @@ cdef struct LaneProduct:
     bint accumulate
     Stream* ahead  # two of them, or NULL
     address turn  # a vector of lane numbers
+    i64 group  # lanes that turn together
     bint turns_weights  # each weight is permuted by `turn` as it is loaded
 
 cdef enum:
@@ -61,8 +62,14 @@ cdef inline void prefetch_more(Stream* stream) noexcept nogil:
     stream.next = line
 
 
-cdef inline vf turned(const LaneProduct* p, vf v) noexcept nogil:
-    return vpermute(v, vbits(vload(p.turn)))
+cdef inline void turn_all(const LaneProduct* p, vf* vectors, int count) noexcept nogil:
+    cdef int i
+    if p.group <= 4:
+        for i in range(count):
+            vectors[i] = vpermute_fours(vectors[i], vbits(vload(p.turn)))
+    else:
+        for i in range(count):
+            vectors[i] = vpermute(vectors[i], vbits(vload(p.turn)))
 
 
 cdef inline void slide(
@@ -76,8 +83,7 @@ cdef inline void slide(
     for t in range(taps):
         weights[t] = vpin(vload(at.weights + t * p.weight_step))
     if p.turns_weights:
-        for t in range(taps):
-            weights[t] = turned(p, weights[t])
+        turn_all(p, weights, taps)
     for i in range(height):
         for j in range(width + taps - 1):
             x = vpin(vload(row[j] + at.channel))
@@ -92,9 +98,11 @@ cdef inline void slide(
 cdef inline void single_tap(
     int word, int height, int width, vf* totals, const LaneProduct* p, Cursor* at
 ) noexcept nogil:
-    cdef vf weight = turned(p, vload(at.weights)) if p.turns_weights else vload(at.weights)
+    cdef vf weight = vload(at.weights)
     cdef const volatile address* column
     cdef int i, j
+    if p.turns_weights:
+        turn_all(p, &weight, 1)
     for i in range(height):
         column = at.pixels + i * p.row_step
         for j in range(i * width, (i + 1) * width):
@@ -122,8 +130,7 @@ cdef inline void lane_tile(int word, int height, int width, const LaneProduct* g
             prefetch_more(&p.ahead[1])
         for row in range(p.row_count):
             if p.rows[row].turns:
-                for i in range(height * width):
-                    totals[i] = turned(&p, totals[i])
+                turn_all(&p, totals, height * width)
             at.pixels = p.pixels + p.rows[row].pixel
             at.channel = p.rows[row].channel + vector * p.source_vector_step
             at.weights = p.rows[row].weights + vector * p.weight_vector_step + p.taps.start * p.weight_step

@@ -250,7 +250,7 @@ cdef void lanes(const Job* job, const Task* task, Scratch* scratch) noexcept nog
     cdef i64 n
     cdef int turn[LANES]
     p.turn, p.turns_weights = list_turn(turn, job.group_in, job.group_in - 1), False
-    p.word, p.accumulate = job.word, False
+    p.word, p.accumulate, p.group = job.word, False, job.group_in
     for n in range(task.span[N].start, task.span[N].stop):
         region.span[N] = Span(n, n + 1)
         x, sums = lane_source(job, region, scratch), open_target(scratch, &job.target, &region)
@@ -271,7 +271,7 @@ cdef void lanes_gradient(const Job* job, const Task* task, Scratch* scratch) noe
     cdef Patch dy
     cdef i64 n, i
     cdef int turn[LANES]
-    p.word = FLOAT_WORD
+    p.word, p.group = FLOAT_WORD, job.group_in
     for n in range(task.span[N].start, task.span[N].stop):
         region.span[N] = Span(n, n + 1)
         x, dy = lane_source(job, region, scratch), fetch(

@@ -32,72 +32,89 @@ cdef struct Columns:  # the vectors of b and of the sums, in panels that are eac
 cdef enum:
     MR = 6  # rows in a tile
     NV = 4  # vectors in the widest tile
+    UNROLLED = 4
     ACCUMULATORS = REGISTERS * 3 // 4
 
 
-cdef inline void tile(
-    int word, int mr, int nv, const Product* p, i64 row, address b, i64 sums_offset
+cdef inline void tile_step(
+    int word, int mr, int nv, vf* totals, const address* rows, i64 k, address panel
 ) noexcept nogil:
-    cdef vf totals[MR][NV]
+    """The shorter side of the tile stays in registers while the longer one passes."""
     cdef vf columns[NV]
-    cdef address rows[MR]
     cdef vf a[MR]
     cdef int m, v
-    cdef i64 entry, k, stop, a_step = p.a_step, b_step = p.b_step
-    cdef address panel
+    for v in range(nv if nv <= mr else 0):
+        columns[v] = vpin(vload(panel + v * VECTOR))
+    for m in range(mr):
+        a[m] = vbroadcast(rows[m] + k)
+        for v in range(nv if nv <= mr else 0):
+            totals[m * nv + v] = vpin(multiply_add(word, a[m], columns[v], totals[m * nv + v]))
+    for v in range(nv if nv > mr else 0):
+        columns[v] = vpin(vload(panel + v * VECTOR))
+        for m in range(mr):
+            totals[m * nv + v] = vpin(multiply_add(word, a[m], columns[v], totals[m * nv + v]))
+
+
+cdef inline void tile(
+    int word, bint dense, int mr, int nv, const Product* p, i64 row, address b, i64 sums_offset
+) noexcept nogil:
+    """Where the rows are `dense`, a large tile takes several steps at constant offsets."""
+    cdef vf totals[MR * NV]
+    cdef address rows[MR]
+    cdef int m, v, i
+    cdef i64 entry, k, a_step = 4 if dense else p.a_step, b_step = p.b_step
+    cdef bint unrolls = dense and 3 * mr * nv >= 2 * ACCUMULATORS
+    cdef address panel, middle, stop
     for m in range(mr):
         rows[m] = p.rows[row + m]
         for v in range(nv):
-            totals[m][v] = vsplat(0)
+            totals[m * nv + v] = vsplat(0)
     for entry in range(p.entries):
         k, panel = p.batch[entry].a, b + p.batch[entry].b
-        stop = panel + p.length * b_step
+        middle, stop = panel + (p.length & -UNROLLED) * b_step, panel + p.length * b_step
+        while unrolls and panel != middle:
+            k = pinned(k)
+            for i in range(UNROLLED):
+                tile_step(word, mr, nv, totals, rows, k + 4 * i, panel)
+                panel = pinned(panel + b_step)
+            k += 4 * UNROLLED
         while panel != stop:
-            # The shorter side of the tile stays in registers while the longer one passes.
-            for v in range(nv if nv <= mr else 0):
-                columns[v] = vpin(vload(panel + v * VECTOR))
-            for m in range(mr):
-                a[m] = vbroadcast(rows[m] + k)
-                for v in range(nv if nv <= mr else 0):
-                    totals[m][v] = multiply_add(word, a[m], columns[v], totals[m][v])
-            for v in range(nv if nv > mr else 0):
-                columns[v] = vpin(vload(panel + v * VECTOR))
-                for m in range(mr):
-                    totals[m][v] = multiply_add(word, a[m], columns[v], totals[m][v])
-            vprefetch(rows[mr - 1] + k + 8 * a_step)
+            tile_step(word, mr, nv, totals, rows, k, panel)
+            if not dense:
+                vprefetch(rows[mr - 1] + k + 8 * a_step)
             k += a_step
             panel += b_step
     cdef bint accumulate = p.accumulate
     for m in range(mr):
         panel = p.sums[row + m] + sums_offset
         for v in range(nv):
-            store_sum(word, panel + v * VECTOR, totals[m][v], accumulate)
+            store_sum(word, panel + v * VECTOR, totals[m * nv + v], accumulate)
 
 
 cdef inline void tile_of_height(
-    int word, int mr, i64 nv, const Product* p, i64 row, address b, i64 offset
+    int word, bint dense, int mr, i64 nv, const Product* p, i64 row, address b, i64 offset
 ) noexcept nogil:
     if nv == 1:
-        tile(word, mr, 1, p, row, b, offset)
+        tile(word, dense, mr, 1, p, row, b, offset)
     elif nv == 2:
-        tile(word, mr, 2, p, row, b, offset)
+        tile(word, dense, mr, 2, p, row, b, offset)
     elif nv == 3 and mr * 3 <= ACCUMULATORS:
-        tile(word, mr, 3, p, row, b, offset)
+        tile(word, dense, mr, 3, p, row, b, offset)
     elif mr * 4 <= ACCUMULATORS:
-        tile(word, mr, 4, p, row, b, offset)
+        tile(word, dense, mr, 4, p, row, b, offset)
 
 
-cdef inline void tile_row(int word, int mr, const Product* p, const Columns* c, i64 row) noexcept nogil:
+cdef inline void tile_row(int word, bint dense, int mr, const Product* p, const Columns* c, i64 row) noexcept nogil:
     cdef i64 left = c.vectors, offset = c.sums_offset
     cdef address b = c.b
     while left > 0:
-        tile_of_height(word, mr, min(left, c.width), p, row, b, offset)
+        tile_of_height(word, dense, mr, min(left, c.width), p, row, b, offset)
         left -= c.width
         b += c.b_panel_step
         offset += c.sums_panel_step
 
 
-cdef inline void tiles(int word, const Product* p, const Columns* c) noexcept nogil:
+cdef inline void tiles(int word, bint dense, const Product* p, const Columns* c) noexcept nogil:
     # An integer step needs registers for its products.
     cdef i64 row = 0, left, mr, tallest = min(
         MR, (ACCUMULATORS if word == FLOAT_WORD else REGISTERS - 6) // c.width
@@ -107,27 +124,45 @@ cdef inline void tiles(int word, const Product* p, const Columns* c) noexcept no
         # The last two tiles share their rows evenly: a short tile cannot hide the latency of its sums.
         mr = left if left <= tallest else tallest if left >= 2 * tallest else (left + 1) // 2
         if mr == 6:
-            tile_row(word, 6, p, c, row)
+            tile_row(word, dense, 6, p, c, row)
         elif mr == 5:
-            tile_row(word, 5, p, c, row)
+            tile_row(word, dense, 5, p, c, row)
         elif mr == 4:
-            tile_row(word, 4, p, c, row)
+            tile_row(word, dense, 4, p, c, row)
         elif mr == 3:
-            tile_row(word, 3, p, c, row)
+            tile_row(word, dense, 3, p, c, row)
         elif mr == 2:
-            tile_row(word, 2, p, c, row)
+            tile_row(word, dense, 2, p, c, row)
         else:
-            tile_row(word, 1, p, c, row)
+            tile_row(word, dense, 1, p, c, row)
         row += mr
 
 
-cdef void multiply(const Product* p, const Columns* c) noexcept nogil:
-    if p.word == FLOAT_WORD:
-        tiles(FLOAT_WORD, p, c)
-    elif p.word == PAIR_WORD:
-        tiles(PAIR_WORD, p, c)
-    else:
-        tiles(QUAD_WORD, p, c)
+cdef void multiply_strided(const Product* p, const Columns* c) noexcept nogil:
+    tiles(FLOAT_WORD, False, p, c)
+
+
+cdef void multiply_floats(const Product* p, const Columns* c) noexcept nogil:
+    tiles(FLOAT_WORD, True, p, c)
+
+
+cdef void multiply_pairs(const Product* p, const Columns* c) noexcept nogil:
+    tiles(PAIR_WORD, True, p, c)
+
+
+cdef void multiply_quads(const Product* p, const Columns* c) noexcept nogil:
+    tiles(QUAD_WORD, True, p, c)
+
+
+ctypedef void (*Multiply)(const Product*, const Columns*) noexcept nogil
+# Called through a table, so that each is compiled alone: in one function they run out of registers.
+cdef Multiply MULTIPLIERS[4]
+MULTIPLIERS[:] = [multiply_floats, multiply_pairs, multiply_quads, multiply_strided]
+
+
+cdef inline void multiply(const Product* p, const Columns* c) noexcept nogil:
+    """Integer rows are always dense."""
+    MULTIPLIERS[p.word if p.a_step == 4 else 3](p, c)
 
 
 cdef inline Columns some_panels(Columns c, i64 first, i64 count) noexcept nogil:

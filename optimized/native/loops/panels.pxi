@@ -48,18 +48,22 @@ cdef Patch panel_patch(const Region* filters, address first, i64 width, i64 word
 
 
 cdef void pack_integers(const Job* job, Region filters, address first, Scratch* scratch) noexcept nogil:
-    """Joins adjacent channels into words, then lays the words out as floats are."""
-    cdef Span words = Span(
-        filters.span[C].start // job.per_word, ceil_div(filters.span[C].stop, job.per_word)
-    )
-    cdef Patch joined = dense_patch(
-        &filters, S8 if job.word == QUAD_WORD else S16, 4 // job.per_word, 4 * length(words)
-    )
-    anchor(&joined, &filters, zeros(scratch, pixel_count(&filters) * joined.stride[W]))
-    load_region(scratch, &job.weights, &joined, filters, 0)
-    joined.type, joined.stride[C], filters.span[C] = F32, 4, words
-    cdef Patch panel = panel_patch(&filters, first, job.panels.width, job.panels.words)
-    move(&panel, &joined, &filters, 0, True)
+    """Joins adjacent channels, or those of a whole filter row, into words, then lays them out as floats are."""
+    cdef Region words = filters
+    cdef i64 item = 4 // job.per_word
+    words.span[C] = Span(filters.span[C].start // job.per_word, ceil_div(filters.span[C].stop, job.per_word))
+    if job.joins_taps:
+        words.span[C], words.span[W] = Span(0, job.panels.words), Span(0, 1)
+    cdef Patch joined = dense_patch(&words, F32, 4, 4 * length(words.span[C])), items = joined
+    cdef address data = zeros(scratch, pixel_count(&words) * joined.stride[W])
+    items.type, items.stride[C] = S8 if job.word == QUAD_WORD else S16, item
+    if job.joins_taps:
+        items.stride[W] = item * job.group_in
+    anchor(&items, &filters, data)
+    anchor(&joined, &words, data)
+    load_region(scratch, &job.weights, &items, filters, 0)
+    cdef Patch panel = panel_patch(&words, first, job.panels.width, job.panels.words)
+    move(&panel, &joined, &words, 0, True)
 
 
 cdef inline i64 lane_ahead(i64 lane, i64 group, i64 distance) noexcept nogil:
@@ -84,7 +88,7 @@ cdef void reorder_for_turning(const Panels* p, address panel, bint undo) noexcep
 cdef void pack_panel(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
     cdef const Panels* p = &job.panels
     cdef address first = panel_row(p, panel, 0, filters.span[C].start // job.per_word)
-    cdef i64 tap, words = ceil_div(length(filters.span[C]), job.per_word)
+    cdef i64 tap, words = p.words if job.joins_taps else ceil_div(length(filters.span[C]), job.per_word)
     if length(filters.span[N]) < p.width:
         for tap in range(p.taps):
             memset(<void*>panel_row(p, first, tap, 0), 0, words * p.width * 4)

@@ -28,6 +28,7 @@ cdef extern from "simd.h" nogil:
     vf vselect(vi, vf, vf)
     float vlane(vf, int)
     vf vpermute(vf, vi)
+    vf vpermute_fours(vf, vi)
     vf vzip(vf, vf, bint)
     vf valternate(vf, vf, bint)
     vf vscramble(vf)
