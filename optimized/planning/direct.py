@@ -50,7 +50,9 @@ def _cache_blocked(job: Job, machine: Machine) -> Job:
 def _gains_by_joining_taps(job: Job) -> bool:
     """With few channels, which one task packs and one visit sums."""
     across = job.windows[2]
-    return job.group_in % job.per_word != 0 and job.group_in < 16 and across.kernel > 1 and across.dilation == 1
+    return (
+        job.group_in % job.per_word != 0 and job.group_in < 16 and across.kernel > 1 and across.dilation == 1
+    )
 
 
 def _group_block(job: Job) -> int:

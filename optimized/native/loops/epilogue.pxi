@@ -82,7 +82,7 @@ cdef inline vf saturated(vf v, vf zero_point, vf lowest) noexcept nogil:
 
 
 cdef inline vi post_process(bint integer, bint simple, const Job* job, const Pass* row) noexcept nogil:
-    """`simple` leaves out all but the commonest steps, on operands that are the same for every pixel."""
+    """A negative lane in the result is an s32 overflow."""
     cdef Pass p = row[0]
     cdef int activation = job.epilogue.activation
     cdef bint saturate = item_size(job.target.type) == 1, float_sums = job.word == FLOAT_WORD
@@ -131,8 +131,10 @@ cdef vi post_process_row(const Job* job, const Pass* p, bint simple) noexcept no
 
 
 cdef bint is_simple(const Epilogue* e) noexcept nogil:
-    cdef bint multiplies = e.multiply.slot != ABSENT and (not e.integer or e.multiply.stride[W] != 0)
-    return not multiplies and e.add.slot == ABSENT and e.mask.slot == ABSENT and e.activation <= RELU and e.bias.stride[W] == 0
+    """At most a bias, an integer sum's scale and ReLU, the same for every pixel."""
+    if e.add.slot != ABSENT or e.mask.slot != ABSENT or e.multiply.slot != ABSENT and not e.integer:
+        return False
+    return e.activation <= RELU and e.bias.stride[W] == 0 and e.multiply.stride[W] == 0
 
 
 cdef Patch fetch_operand(Scratch* scratch, int bin, const View* view, Region region) noexcept nogil:

@@ -62,7 +62,8 @@ cdef Region outputs_of_tap(const Job* job, Region region, const i64* tap) noexce
 
 
 cdef void add_taps(
-    const Job* job, const Task* task, Gradient* g, Region region, i64 channel, const Panels* layout, address first
+    const Job* job, const Task* task, Gradient* g, Region region, i64 channel,
+    const Panels* layout, address first
 ) noexcept nogil:
     """With a padded copy of x all taps form one product; without, each tap has its own pixels."""
     cdef const Window* w = job.windows

@@ -104,7 +104,9 @@ cdef inline void tile_of_height(
         tile(word, dense, mr, 4, p, row, b, offset)
 
 
-cdef inline void tile_row(int word, bint dense, int mr, const Product* p, const Columns* c, i64 row) noexcept nogil:
+cdef inline void tile_row(
+    int word, bint dense, int mr, const Product* p, const Columns* c, i64 row
+) noexcept nogil:
     cdef i64 left = c.vectors, offset = c.sums_offset
     cdef address b = c.b
     while left > 0:

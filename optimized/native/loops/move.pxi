@@ -113,7 +113,9 @@ cdef inline void transpose_table(
             for i in range(LANES // 2):
                 vprefetch(walked + rows[ahead + (inner & LANES) // 2 + i])
             for i in range(LANES):
-                tile[i] = load_shifted(source_type, pinned(source + d * source_size) + source_rows[a + i], shift)
+                tile[i] = load_shifted(
+                    source_type, pinned(source + d * source_size) + source_rows[a + i], shift
+                )
             transpose(tile)
             for i in range(LANES):
                 store(target_type, pinned(target + a * target_size) + target_rows[d + i], tile[i])
@@ -137,9 +139,13 @@ cdef inline void copy_plane_as(
             down = list_rows(&m.down, d, False, target_rows)
             to, of = target + a * item_size(target_type), source + d * item_size(source_type)
             if m.source_first:
-                transpose_table(source_type, target_type, True, m, to, target_rows, down, of, source_rows, across)
+                transpose_table(
+                    source_type, target_type, True, m, to, target_rows, down, of, source_rows, across
+                )
             else:
-                transpose_table(source_type, target_type, False, m, to, target_rows, down, of, source_rows, across)
+                transpose_table(
+                    source_type, target_type, False, m, to, target_rows, down, of, source_rows, across
+                )
 
 
 cdef void copy_plane(const Move* m, address target, address source) noexcept nogil:

@@ -48,7 +48,7 @@ cdef Patch panel_patch(const Region* filters, address first, i64 width, i64 word
 
 
 cdef void pack_integers(const Job* job, Region filters, address first, Scratch* scratch) noexcept nogil:
-    """Joins adjacent channels, or those of a whole filter row, into words, then lays them out as floats are."""
+    """Joins adjacent channels, or those of a whole filter row, into words, which are laid out as floats."""
     cdef Region words = filters
     cdef i64 item = 4 // job.per_word
     words.span[C] = Span(filters.span[C].start // job.per_word, ceil_div(filters.span[C].stop, job.per_word))
@@ -172,7 +172,9 @@ cdef address open_sums(
     """Where a weight gradient's task sums these columns: in its team's copy, or in its own scratch."""
     if job.unpacks:
         return reserve(scratch, SUMS_BIN, ceil_div(length(columns), layout.width) * panel_size(layout))
-    return panel_row(layout, panel_at(job, scratch, task.copy, group, columns.start), 0, task.span[INPUT].start)
+    return panel_row(
+        layout, panel_at(job, scratch, task.copy, group, columns.start), 0, task.span[INPUT].start
+    )
 
 
 ctypedef void (*PanelStore)(const Job*, const Panels*, Region, address, Scratch*) noexcept nogil

@@ -69,7 +69,9 @@ cdef i64 weave_phases(const Planar* x, const View* view, Region region, Scratch*
     return steps
 
 
-cdef void store_phase(const Job* job, const View* target, Patch sums, Region region, Scratch* scratch) noexcept nogil:
+cdef void store_phase(
+    const Job* job, const View* target, Patch sums, Region region, Scratch* scratch
+) noexcept nogil:
     cdef Patch pixels
     if has_post_ops(&job.epilogue):  # only forward, which has one phase
         pixels = open_target(scratch, target, &region)
@@ -95,7 +97,9 @@ cdef void run_row_phases(Planar* x, const Task* task, i64 d, i64 h, Scratch* scr
         list_phase_taps(x, phase, 0, 0, corner(&x.source, &first))
         multiply(&x.product, &x.columns)
     for axis in range(D, W + 1):
-        region.span[axis].stop = ceil_div(task.span[axis].stop - phase[axis - D], job.windows[axis - D].stride)
+        region.span[axis].stop = ceil_div(
+            task.span[axis].stop - phase[axis - D], job.windows[axis - D].stride
+        )
         target.offset += phase[axis - D] * target.stride[axis] if axis != W else 0
         target.stride[axis] *= job.windows[axis - D].stride
     region.span[W].start += weave_phases(x, &target, region, scratch)
@@ -106,7 +110,9 @@ cdef void run_row_phases(Planar* x, const Task* task, i64 d, i64 h, Scratch* scr
         sums.origin += phase_size
 
 
-cdef inline void clear_in_planes(const Patch* planes, i64 channels, address start, address stop) noexcept nogil:
+cdef inline void clear_in_planes(
+    const Patch* planes, i64 channels, address start, address stop
+) noexcept nogil:
     cdef i64 c, i
     for i from 0 <= i < stop - start by VECTOR:
         for c in range(channels):

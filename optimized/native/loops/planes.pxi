@@ -59,7 +59,9 @@ cdef Span list_steps(Roll roll, const Plane* p, Span* plain) noexcept nogil:
     cdef Span rows = p.target_rows, source = p.source_rows, padded = shifted(rows, p.before)
     cdef i64 first = roll.taps - roll.stride - p.before, ahead = rows_open(roll) - 1
     if roll.backward:
-        plain[0] = overlap(source, Span(ceil_div(padded.start, roll.stride), ceil_div(padded.stop + 1, roll.stride) - 1))
+        plain[0] = overlap(
+            source, Span(ceil_div(padded.start, roll.stride), ceil_div(padded.stop + 1, roll.stride) - 1)
+        )
         return Span(ceil_div(padded.start - roll.taps + 1, roll.stride), ceil_div(padded.stop, roll.stride))
     plain[0] = overlap(
         Span(rows.start, rows.stop - (ahead if roll.action == CORRELATING else 0)),
@@ -106,10 +108,14 @@ cdef inline vi roll_window(int action, bint backward, Roll roll, const Plane* p)
 cdef vi roll_any(Roll roll, const Plane* p) noexcept nogil:
     if roll.taps == 1:
         return roll_plane(Roll(ADDING, 1, 1, False), p)
+    if roll.action == WEIGHING and roll.backward:
+        return roll_window(WEIGHING, True, roll, p)
+    if roll.action == ADDING and roll.backward:
+        return roll_window(ADDING, True, roll, p)
     if roll.action == WEIGHING:
-        return roll_window(WEIGHING, True, roll, p) if roll.backward else roll_window(WEIGHING, False, roll, p)
+        return roll_window(WEIGHING, False, roll, p)
     if roll.action == ADDING:
-        return roll_window(ADDING, True, roll, p) if roll.backward else roll_window(ADDING, False, roll, p)
+        return roll_window(ADDING, False, roll, p)
     if roll.action == CORRELATING:
         return roll_window(CORRELATING, False, roll, p)
     if roll.action == ROUTING:

@@ -83,7 +83,10 @@ cdef inline vi scan_vectors(int action, int count, const Scan* line, i64 channel
             if first < stop:
                 result = vload(suffixes + ((pivot - 1 - first) * count + v) * VECTOR)
                 result = combine(action, result, totals[v])
-            vstore(target + position * target_step + v * VECTOR, result / vsplat(divisor) if divisor != 1 else result)
+            vstore(
+                target + position * target_step + v * VECTOR,
+                result / vsplat(divisor) if divisor != 1 else result,
+            )
     for v in range(count):
         suspect |= vis_nan(seen[v])
     return suspect
@@ -124,5 +127,8 @@ cdef vi scan(const Sweep* s, int axis, Scratch* scratch) noexcept nogil:
                             line.area *= divisor_at(s, other, position[other])
                             position[other] = reach_at(&s.axes[other], position[other]).first
                     line.source = at(&s.source.values, n, c, position[0], position[1], position[2])
-                    suspect |= scan_line(ADDING, &line) if s.action == ADDING else scan_line(HASTY_MAXIMUM, &line)
+                    if s.action == ADDING:
+                        scan_line(ADDING, &line)
+                    else:
+                        suspect |= scan_line(HASTY_MAXIMUM, &line)
     return suspect

@@ -24,7 +24,9 @@ cdef inline void scatter_pixel(
 ) noexcept nogil:
     cdef i64 c, whole = channels & -8
     for c from 0 <= c < whole by 8:
-        scatter_some(type, 8, pinned(window + 4 * c), offsets, last, shares + 4 * c, indices + c * item_size(type))
+        scatter_some(
+            type, 8, pinned(window + 4 * c), offsets, last, shares + 4 * c, indices + c * item_size(type)
+        )
     for c in range(whole, channels):
         scatter_some(type, 1, window + 4 * c, offsets, last, shares + 4 * c, indices + c * item_size(type))
 

@@ -128,7 +128,9 @@ cdef inline void feed_row(
             )
 
 
-cdef inline void store_row(Roll roll, const Plane* p, const Strip* s, OpenRows* o, i64 row, int a) noexcept nogil:
+cdef inline void store_row(
+    Roll roll, const Plane* p, const Strip* s, OpenRows* o, i64 row, int a
+) noexcept nogil:
     cdef address target = p.target + row * p.target_pitch + s.target
     cdef vf value = o.values[a][0], index = o.indices[a], odd = o.values[a][1]
     if rows_out(roll) == 2:

@@ -117,7 +117,9 @@ cdef vi sweep_rows(const Sweep* s, Scratch* scratch) noexcept nogil:
     cdef Shape shape
     cdef vi suspect = visplat(0)
     for n in range(span[N].start, span[N].stop):
-        b.origin = Term(at(&s.source.values, n, c, 0, 0, 0), at(&s.source.indices, n, c, 0, 0, 0) + s.weights, 0)
+        b.origin = Term(
+            at(&s.source.values, n, c, 0, 0, 0), at(&s.source.indices, n, c, 0, 0, 0) + s.weights, 0
+        )
         for d in range(span[D].start, span[D].stop):
             planes, h = reach_at(&s.axes[0], d), span[H].start
             while h < span[H].stop:

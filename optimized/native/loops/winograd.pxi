@@ -80,11 +80,15 @@ cdef void winograd(const Job* job, const Task* task, Scratch* scratch) noexcept 
     cdef Span inputs, columns
     cdef i64 group, block, point, step = job.panel_block * job.panels.width
     cdef address* table
-    cdef Product p = Product(job.word, NULL, NULL, 0, &entry, 1, job.panels.words, 4, 4 * job.panels.width, False)
+    cdef Product p = Product(
+        job.word, NULL, NULL, 0, &entry, 1, job.panels.words, 4, 4 * job.panels.width, False
+    )
     cdef bint whole = job.word != FLOAT_WORD
     for group in range(task.span[GROUP].start, task.span[GROUP].stop):
         inputs = shifted(Span(0, job.group_in), group * job.group_in)
-        x = spectrum_of(WHOLE_INPUT if whole else INPUT_MATRIX, job, &job.source, &region, inputs, WORK_BIN, scratch)
+        x = spectrum_of(
+            WHOLE_INPUT if whole else INPUT_MATRIX, job, &job.source, &region, inputs, WORK_BIN, scratch
+        )
         table = <address*>reserve(scratch, ROWS_BIN, 2 * x.tiles * sizeof(address))
         p.rows, p.row_count = list_evenly(table, x.data, x.tile_step, x.tiles), x.tiles
         for block in range(ceil_div(length(task.span[C]), step)):
@@ -99,7 +103,9 @@ cdef void winograd(const Job* job, const Task* task, Scratch* scratch) noexcept 
                 multiply(&p, &c)
             region.span[C] = shifted(columns, group * job.group_out)
             sums = open_target(scratch, &job.target, &region)
-            transform_tiles(WHOLE_OUTPUT if whole else OUTPUT_MATRIX, job, &region, &sums, &region, &y, scratch)
+            transform_tiles(
+                WHOLE_OUTPUT if whole else OUTPUT_MATRIX, job, &region, &sums, &region, &y, scratch
+            )
             finish(job, &sums, region, scratch)
 
 
@@ -110,7 +116,7 @@ cdef void winograd_gradient(const Job* job, const Task* task, Scratch* scratch) 
         layout.words += 1  # the transform reads all points at once, so they must not share a cache set
     cdef Region region = region_of(task)
     cdef Spectrum x, dy
-    cdef Span inputs, columns
+    cdef Span inputs, outputs, columns
     cdef Entry entry
     cdef Columns c = Columns(0, 0, layout.width // LANES, 4 * layout.width, 0, panel_size(&layout))
     cdef i64 group, block, point, rows = length(task.span[INPUT]), step = job.panel_block * layout.width
@@ -123,9 +129,8 @@ cdef void winograd_gradient(const Job* job, const Task* task, Scratch* scratch) 
         list_evenly(table, x.data, 4, rows)
         for block in range(ceil_div(length(task.span[C]), step)):
             columns = block_of(task.span[C], block, step)
-            dy = spectrum_of(
-                OUTPUT_ADJOINT, job, &job.target, &region, shifted(columns, group * job.group_out), SPARE_BIN, scratch
-            )
+            outputs = shifted(columns, group * job.group_out)
+            dy = spectrum_of(OUTPUT_ADJOINT, job, &job.target, &region, outputs, SPARE_BIN, scratch)
             first = open_sums(job, task, &layout, group, columns, scratch)
             list_evenly(table + rows, first, 4 * layout.width, rows)
             p.length, p.a_step, p.b_step = x.tiles, x.tile_step, dy.tile_step
@@ -167,7 +172,8 @@ cdef void pack_whole_spectrum(const Job* job, Region filters, address first, Scr
     transform_filters(WHOLE_FILTER, job, &floats, filters, spectrum, scratch)
     for point in range(floats.taps):
         for word in range(ceil_div(channels, 2)):
-            source, target = panel_row(&floats, spectrum, point, 2 * word), panel_row(&job.panels, first, point, word)
+            source = panel_row(&floats, spectrum, point, 2 * word)
+            target = panel_row(&job.panels, first, point, word)
             for i from 0 <= i < row by VECTOR:
                 low = vtruncate(vload(source + i)) & visplat(0xFFFF)
                 high = vtruncate(vload(source + row + i)) if 2 * word + 1 < channels else visplat(0)
@@ -195,7 +201,9 @@ cdef void store_spectrum(
 
 cdef void unpack_spectrum(const Job* job, Region filters, address panel, Scratch* scratch) noexcept nogil:
     add_copies(&job.panels, panel, filters.span[C])
-    store_spectrum(job, &job.panels, filters, panel_row(&job.panels, panel, 0, filters.span[C].start), scratch)
+    store_spectrum(
+        job, &job.panels, filters, panel_row(&job.panels, panel, 0, filters.span[C].start), scratch
+    )
 
 
 cdef void winograd_pack(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:

@@ -2,8 +2,8 @@
 #
 #     y = A' [(G g G') * (B' x B)] A        and        dg = G' [(A dy A') * (B' x B)] G
 #
-# For int8 the same is exact. G is scaled to whole numbers, both operands fit 16 bits, and the sums and A' wrap
-# in 32. That gives 4 y or 576 y modulo 2^32, from which y follows if it has at most 30 or 26 bits.
+# For int8 the same is exact. G is scaled to whole numbers, both operands fit 16 bits, and the sums and A'
+# wrap in 32. That gives 4 y or 576 y modulo 2^32, from which y follows if it has at most 30 or 26 bits.
 
 cdef enum:
     INPUT_MATRIX, FILTER_MATRIX, OUTPUT_MATRIX, OUTPUT_ADJOINT, FILTER_ADJOINT
@@ -153,7 +153,10 @@ cdef inline vi sandwich(
                 if matrix == WHOLE_INPUT:
                     store(S16, targets[i * rows + j] + (offset >> 1), result[j])
                 else:
-                    vstore(targets[i * rows + j] + offset, unscaled(m, result[j]) if matrix == WHOLE_OUTPUT else result[j])
+                    vstore(
+                        targets[i * rows + j] + offset,
+                        unscaled(m, result[j]) if matrix == WHOLE_OUTPUT else result[j],
+                    )
                 check = vfma(result[j], vsplat(0), check)
             if matrix == OUTPUT_MATRIX or matrix == FILTER_ADJOINT:
                 spoiled |= vis_nan(check)

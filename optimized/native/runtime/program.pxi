@@ -92,7 +92,9 @@ cdef void run_steps(
             run_share(&steps[step], (thread + other) % shares, counters, scratch)
 
 
-cdef int run_team(const Step* steps, int count, int threads, Counter* counters, Scratch* scratch) noexcept nogil:
+cdef int run_team(
+    const Step* steps, int count, int threads, Counter* counters, Scratch* scratch
+) noexcept nogil:
     """Returns the size of the team that ran."""
     cdef int granted[1]
     if threads == 1 or team_is_lost:
@@ -113,7 +115,7 @@ cdef class Program:
     cdef list tables
 
     def __cinit__(self, steps, int threads):
-        """Each step is (kernel address, job, task table, share bounds, whether it waits, whether it is pooled)."""
+        """Each step is (kernel address, job, task table, share bounds, waits, any thread may help)."""
         cdef cnp.ndarray tasks, shares
         self.steps = <Step*>allocate(len(steps), sizeof(Step))
         self.threads, self.tables = threads, []
@@ -141,7 +143,9 @@ cdef class Program:
             scratch[thread].alarm, scratch[thread].out_of_memory = False, False
         if not grow(&workspace.counters, self.counter_count * sizeof(Counter), False):
             raise MemoryError
-        cdef Counter* counters = <Counter*>memset(workspace.counters.data, 0, self.counter_count * sizeof(Counter))
+        cdef Counter* counters = <Counter*>memset(
+            workspace.counters.data, 0, self.counter_count * sizeof(Counter)
+        )
         with nogil:
             granted = run_team(steps, count, threads, counters, scratch)
         workspace.granted = granted
