@@ -63,13 +63,13 @@ class Hooks:
         return self.strict(*args, **keywords | {"accuracy": "strict", "force": Force(isa=self.isa)})
 
 
-def program_of(steps: Sequence[Step], isa: str, threads: int) -> Program:
+def program_of(steps: Sequence[Step], isa: str, threads: int, alone: bool = False) -> Program:
     addresses, described = kernels(isa).ADDRESSES, []
     for index, step in enumerate(steps):
         tasks, bounds = task_table(step.division.shares())
         pooled = step.tasks_are_independent and len(tasks) > threads > 1 and step.cost > _WORTH_HELPING
         described.append((addresses[step.kernel], step.job, tasks, bounds, step.waits and index > 0, pooled))
-    return Program(described, threads)
+    return Program(described, threads, alone)
 
 
 def aligned_empty(size: int) -> Array:
@@ -78,17 +78,21 @@ def aligned_empty(size: int) -> Array:
     return memory[start : start + size]
 
 
-def _thread_count(call: Call) -> int:
+def _threads_worth_waking(call: Call) -> int:
     problem = call.problem
     work = 4 * (prod(problem.x_shape) + prod(problem.y_shape))
     work += prod(problem.y_shape) * (
         prod(problem.w_shape[1:]) if isinstance(problem, Conv | Linear) else problem.taps
     )
-    if call.threads is not None:
-        threads = whole_number("threads", call.threads)
-        check_range("threads", threads, 1, MAX_THREADS)
-        return 1 if work < _WORK_PER_THREAD and call.force is None else threads
-    return max(min(default_threads(), work // _WORK_PER_THREAD, MAX_THREADS), 1)
+    return work // _WORK_PER_THREAD
+
+
+def _thread_count(call: Call) -> int:
+    if call.threads is None:
+        return max(min(default_threads(), _threads_worth_waking(call), MAX_THREADS), 1)
+    threads = whole_number("threads", call.threads)
+    check_range("threads", threads, 1, MAX_THREADS)
+    return threads
 
 
 def _finisher(call: Call) -> Callable[[list[Array]], Any] | None:
@@ -105,9 +109,17 @@ def _finisher(call: Call) -> Callable[[list[Array]], Any] | None:
 
 
 def build_routine(
-    op: str, call: Call, names: Sequence[str], fixed: Mapping[str, Any], rerun: Callable[..., Any]
+    op: str,
+    call: Call,
+    names: Sequence[str],
+    fixed: Mapping[str, Any],
+    rerun: Callable[..., Any],
+    alone: bool = False,
 ) -> Routine:
-    """`names` are the arrays that each call brings; `fixed` are those that a plan holds."""
+    """`names` are the arrays that each call brings; `fixed` are those that a plan holds.
+
+    `alone` has the calling thread run every thread's share, which gives the same bits.
+    """
     check_choice("accuracy", call.accuracy, ("strict", "fast"))
     force = Force() if call.force is None else call.force
     if not isinstance(force, Force):
@@ -143,7 +155,7 @@ def build_routine(
     if call.accuracy == "fast":
         hooks = replace(hooks, strict=rerun)
     return Routine(
-        program_of(steps, isa, threads),
+        program_of(steps, isa, threads, alone),
         [int(SLOTS[name]) for name in names],
         [Output(each.slot, each.dtype, each.shape, each.strides) for each in call.allocations],
         constants,
@@ -166,7 +178,9 @@ def kernel(describe: Callable[P, Call]) -> Callable[P, Any]:
     DESCRIPTIONS[op] = describe
 
     def build(args: tuple[Any, ...], keywords: dict[str, Any], names: list[str]) -> Routine:
-        return build_routine(op, describe(*args, **keywords), names, {}, primitive)
+        call = describe(*args, **keywords)
+        is_tiny = call.force is None and not _threads_worth_waking(call)
+        return build_routine(op, call, names, {}, primitive, alone=is_tiny)
 
     dispatch = Dispatcher(build, positional_names(describe), OPERANDS, Blocked, False).call
 

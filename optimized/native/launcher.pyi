@@ -13,7 +13,7 @@ def level2_cache() -> int: ...
 class Program:
     threads: int
     def __init__(
-        self, steps: Sequence[tuple[int, object, Array, Array, bool, bool]], threads: int
+        self, steps: Sequence[tuple[int, object, Array, Array, bool, bool]], threads: int, alone: bool
     ) -> None: ...
 
 class Output:

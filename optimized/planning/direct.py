@@ -100,12 +100,19 @@ def _direct_cycles(job: Job, machine: Machine, division: Division, useful: float
     return division.longest_share * (cost.TASK + division.mean_block[GROUP] * (cycles + cost.TASK / 2))
 
 
-def direct(job: Job, request: Request, padded: bool = False, im2col: bool = False, teams: int = 0) -> Step:
+def direct(
+    job: Job,
+    request: Request,
+    padded: bool = False,
+    im2col: bool = False,
+    teams: int = 0,
+    may_join: bool = True,
+) -> Step:
     machine = request.machine
     job = with_panels(
         replace(job, padded=padded or im2col, im2col=im2col), machine.panel_width(job.group_out)
     )
-    if padded and _gains_by_joining_taps(job):
+    if padded and may_join and _gains_by_joining_taps(job):
         across = job.windows[2].kernel
         words = ceil_div(across * job.group_in, job.per_word)
         job = replace(job, joins_taps=True, panels=replace(job.panels, taps=job.taps // across, words=words))

@@ -1,6 +1,7 @@
 """Quicker ways to an exact int8 sum than pairs of 16-bit words, and when each is safe."""
 
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
@@ -17,6 +18,12 @@ def cannot_saturate(w: Array) -> bool:
     """The instruction adds two adjacent u8 x s8 products in 16 bits, which holds 255 * 128 either way."""
     first, second = w[:, 0:-1:2].astype(np.int16), w[:, 1::2]
     return bool(np.all(np.abs(first + second) <= 128))
+
+
+def filter_rows(w: Array) -> Array:
+    """Each filter row's taps end to end, with the channels of one tap adjacent."""
+    rows = np.moveaxis(w, 1, -1)
+    return rows.reshape(prod(rows.shape[:-2]), prod(rows.shape[-2:]))
 
 
 def largest_sum(job: Job, w: Array | None) -> int:

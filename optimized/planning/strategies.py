@@ -10,7 +10,7 @@ from ...problems import Conv, Pool, Problem, ProblemError, check_choice
 from . import gradient, linear
 from .correlations import correlations, transposed, with_operands_swapped, without_skipped_inputs
 from .direct import direct, planar
-from .integer import EXACT_TERMS, WINOGRAD_SUMS, as_byte_quads, cannot_saturate, largest_sum
+from .integer import EXACT_TERMS, WINOGRAD_SUMS, as_byte_quads, cannot_saturate, filter_rows, largest_sum
 from .jobs import Job, Window, is_compact
 from .lanes import lanes, lanes_gradient
 from .packing import clear_step, panel_step
@@ -75,7 +75,9 @@ def _byte_quads(request: Request) -> Schedule | None:
     if request.weights is None or not cannot_saturate(request.weights):
         return None
     job, constants = as_byte_quads(request.job, request.weights)
-    schedule = _forward(partial(direct, padded=job.fill != 0 or job.group_in < 4), replace(request, job=job))
+    may_join = cannot_saturate(filter_rows(request.weights))  # joined taps make other weights adjacent
+    blocking = partial(direct, padded=job.fill != 0 or job.group_in < 4, may_join=may_join)
+    schedule = _forward(blocking, replace(request, job=job))
     # Each word holds twice the channels, but takes two multiplications.
     steps = tuple(replace(step, cost=1.4 * step.cost) for step in schedule.steps)
     return replace(schedule, steps=steps, constants=constants)

@@ -18,8 +18,8 @@ _VOLUMES = ((255,), (256,), (257,), (15, 17), (16, 16), (17, 17), (20, 20), (3, 
 
 _FAMILIES: dict[type[Problem], dict[str, int]] = {
     Conv: {
-        "general": 28, "pointwise": 11, "3x3": 11, "depthwise": 11, "narrow groups": 9, "layer": 13,
-        "stem": 4, "long": 7, "large window": 3, "large image": 1, "overhang": 2, "empty": 2,
+        "general": 28, "pointwise": 11, "3x3": 11, "depthwise": 9, "narrow groups": 9, "layer": 13,
+        "mobile": 5, "stem": 4, "long": 7, "large window": 3, "large image": 1, "overhang": 2, "empty": 2,
     },
     Pool: {
         "general": 56, "layer": 14, "overhang": 8, "global": 6, "long": 4, "large window": 7,
@@ -46,7 +46,7 @@ def draw_problem(
         sizes |= _window(choose, kind, family, ranks)
     trimmable = [key for key in sizes if field_of(key) in _TRIMMED]
     kept = {choose.pick(trimmable), choose.pick(trimmable)}
-    if family in ("3x3", "large window", "global"):
+    if family in ("3x3", "mobile", "large window", "global"):
         kept |= {key for key in sizes if field_of(key) == "kernel"}
     if family in ("layer", "3x3", "pointwise") and choose.chance(60):  # fast paths want wide channels
         kept = {"inputs", "outputs", *(key for key in sizes if field_of(key) == "kernel")}
@@ -127,6 +127,8 @@ def _channels(choose: Choices, kind: type[Problem], family: str) -> Sizes:
         inputs, outputs = (choose.pick((16, 32, 32, 64, 64, 64, 128, 256, 512, 1024)) for _ in range(2))
     if family == "depthwise":
         groups, inputs, outputs = inputs, 1, choose.pick((1, 1, 1, 1, 1, 2, 3))
+    elif family == "mobile":  # depthwise, with a small square filter
+        groups, inputs, outputs = inputs, 1, 1
     elif family == "narrow groups":
         groups, inputs = max(2, inputs // choose.pick((8, 4, 1))), choose.pick((2, 4, 8, 16, 3, 5, 6, 7, 12))
         outputs = choose.between(1, 16) if choose.chance(40) else inputs
@@ -143,7 +145,7 @@ def _channels(choose: Choices, kind: type[Problem], family: str) -> Sizes:
 
 def _window(choose: Choices, kind: type[Problem], family: str, ranks: tuple[int, ...]) -> Sizes:
     rank = choose.weighted({rank: weight for rank, weight in {1: 22, 2: 60, 3: 18}.items() if rank in ranks})
-    rank = 2 if family in ("3x3", "layer") and 2 in ranks else rank
+    rank = 2 if family in ("3x3", "layer", "mobile") and 2 in ranks else rank
     strides = choose.weighted(
         {"one": 38, "two": 20, "each": 27, "wide": 8, "kernel": 25 if kind is Pool else 4}
     )
@@ -160,6 +162,9 @@ def _window(choose: Choices, kind: type[Problem], family: str, ranks: tuple[int,
         strides, is_dilated = (strides, is_dilated) if choose.chance(12) else ("one", False)
     elif family == "layer":
         strides, pads, is_dilated, is_square = choose.pick(("one", "one", "two")), "same", False, True
+    elif family == "mobile":
+        kernels, is_dilated = [choose.pick((3, 3, 3, 5, 5, 2))] * rank, False
+        strides = "two" if kernels[0] == 2 or choose.chance(45) else "one"
     elif family == "large window" and choose.chance(60):
         kernels = list(choose.pick([volume for volume in _VOLUMES if len(volume) == rank]))
     elif family in ("pointwise", "global") and choose.chance(75):

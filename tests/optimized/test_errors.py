@@ -26,7 +26,7 @@ X, W = np.ones((2, 4, 6, 6), np.float32), np.ones((4, 4, 1, 1), np.float32)
         ({"threads": 0}, "threads is 0; it must be at least 1"),
         ({"threads": 10**6}, "above the limit of 1024"),
         ({"stride": [1, 2, 3]}, "stride has 3 entries"),
-        ({"force": Force("winograd_4")}, "needs a 2-D 3x3 filter"),
+        ({"force": Force("winograd_4")}, "needs accuracy='fast' and a 2-D 3x3 filter"),
         ({"force": Force("quickest")}, "strategy is 'quickest'; use one of"),
         ({"force": Force(isa="mmx")}, "isa is 'mmx'; use one of"),
     ],

@@ -32,6 +32,11 @@ def test_int8_pairs_do_not_saturate(isa):
     assert kernelgate.plan("conv_int8", x, w, force=Force(isa=isa))(x).item() == 64770
 
 
+def test_int8_weights_of_neighbouring_taps_do_not_saturate(isa):
+    x, w = np.full((1, 1, 2), 255, np.uint8), np.full((1, 1, 2), 127, np.int8)
+    assert kernelgate.plan("conv_int8", x, w, force=Force("byte_quads", isa))(x).item() == 64770
+
+
 @pytest.mark.parametrize("values", [[np.nan, 1], [1, np.nan]])
 def test_nan_wins_a_maximum(isa, values):
     assert np.isnan(kernelgate.max_pool(np.float32([[values]]), kernel_size=2, force=Force(isa=isa)).item())

@@ -93,11 +93,11 @@ cdef void run_steps(
 
 
 cdef int run_team(
-    const Step* steps, int count, int threads, Counter* counters, Scratch* scratch
+    const Step* steps, int count, int threads, bint alone, Counter* counters, Scratch* scratch
 ) noexcept nogil:
     """Returns the size of the team that ran."""
     cdef int granted[1]
-    if threads == 1 or team_is_lost:
+    if alone or threads == 1 or team_is_lost:
         run_steps(steps, count, threads, 0, 1, counters, scratch)
         return 1
     with parallel(num_threads=threads):
@@ -111,14 +111,15 @@ cdef class Program:
     cdef Step* steps
     cdef int count
     cdef readonly int threads
+    cdef bint alone
     cdef int counter_count
     cdef list tables
 
-    def __cinit__(self, steps, int threads):
+    def __cinit__(self, steps, int threads, bint alone):
         """Each step is (kernel address, job, task table, share bounds, waits, any thread may help)."""
         cdef cnp.ndarray tasks, shares
         self.steps = <Step*>allocate(len(steps), sizeof(Step))
-        self.threads, self.tables = threads, []
+        self.threads, self.alone, self.tables = threads, alone, []
         for kernel, job, tasks, shares, waits, pooled in steps:
             self.tables += [tasks, shares]
             self.steps[self.count] = Step(
@@ -136,7 +137,7 @@ cdef class Program:
         cdef Scratch* scratch = workspace.threads
         cdef const Step* steps = self.steps
         cdef int thread, granted, count = self.count, threads = self.threads
-        cdef bint alarm = False
+        cdef bint alarm = False, alone = self.alone
         for thread in range(self.threads):
             memcpy(scratch[thread].buffers, buffers, sizeof(scratch.buffers))
             scratch[thread].poison = poison
@@ -147,7 +148,7 @@ cdef class Program:
             workspace.counters.data, 0, self.counter_count * sizeof(Counter)
         )
         with nogil:
-            granted = run_team(steps, count, threads, counters, scratch)
+            granted = run_team(steps, count, threads, alone, counters, scratch)
         workspace.granted = granted
         for thread in range(self.threads):
             if scratch[thread].out_of_memory:
