@@ -41,6 +41,7 @@ class Hooks:
     schedule: Schedule = Schedule(())
     isa: str = ""
     threads: int = 1
+    follows_default: bool = False  # another default thread count could change `threads`
 
     def check_out(self, arrays: list[Array]) -> None:
         named = dict(zip(self.names, arrays, strict=True))
@@ -150,6 +151,7 @@ def build_routine(
         steps = tuple(step for step in steps if not step.constant)
 
     hooks = Hooks(names, after=_finisher(call), schedule=schedule, isa=isa, threads=threads)
+    hooks.follows_default = call.threads is None and _threads_worth_waking(call) > 1
     if check := call.check_values:
         hooks = replace(hooks, before=lambda given: check(arrays | dict(zip(names, given, strict=True))))
     if call.accuracy == "fast":

@@ -183,13 +183,11 @@ cdef class Dispatcher:
 
     cpdef Routine find(self, tuple args, dict keywords, list arrays):
         """Also lists the call's arrays."""
-        cdef i64 layouts[2 + 2 * SLOTS * (1 + 2 * MOST_AXES)]
-        cdef i64* end = layouts + 2
+        cdef i64 layouts[1 + 2 * SLOTS * (1 + 2 * MOST_AXES)]
+        cdef i64* end = layouts + 1
         cdef list key = list(keywords)
         cdef int index
-        # A plan keeps the thread count that it was made with.
-        cdef bint by_default = self.workspaces is common_workspaces and keywords.get("threads") is None
-        layouts[0], layouts[1] = len(args), default_threads() if by_default else 0
+        layouts[0] = len(args)
         for index in range(min(len(args), len(self.positional))):
             end = self.describe(self.positional[index], args[index], key, arrays, end)
         for name, value in keywords.items():
@@ -201,13 +199,21 @@ cdef class Dispatcher:
         except TypeError:
             signature = frozen(signature)
             routine = self.routines.get(signature)
-        if routine is None:
-            given = [*zip(self.positional, args), *keywords.items()]
-            routine = self.build(
-                args, keywords, [name for name, value in given if self.is_operand(name, value)]
-            )
-            if len(self.routines) >= KEPT_ROUTINES:
-                self.routines.clear()
+        # Finding the default thread count takes a system call, so only calls that could use a team ask.
+        if type(routine) is dict:
+            routine = (<dict>routine).get(default_threads())
+        return self.add(signature, args, keywords) if routine is None else routine
+
+    cdef Routine add(self, signature, tuple args, dict keywords):
+        given = [*zip(self.positional, args), *keywords.items()]
+        count = default_threads()
+        routine = self.build(args, keywords, [name for name, value in given if self.is_operand(name, value)])
+        if len(self.routines) >= KEPT_ROUTINES:
+            self.routines.clear()
+        # A plan keeps the thread count that it was made with.
+        if routine.hooks.follows_default and self.workspaces is common_workspaces:
+            self.routines.setdefault(signature, {})[count] = routine
+        else:
             self.routines[signature] = routine
         return routine
 
