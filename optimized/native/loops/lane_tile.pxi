@@ -44,7 +44,7 @@ cdef struct LaneProduct:
 cdef enum:
     LANE_SUMS = 12  # with three weights and one input, sixteen registers
     LANE_ROWS = 3
-    SLIDE = 3  # adjacent taps that share each loaded input
+    SLIDE = 7  # the most adjacent taps that share each loaded input
 
 
 cdef struct Cursor:  # a place in one filter row
@@ -112,6 +112,10 @@ cdef inline void single_tap(
     at.weights += p.weight_step
 
 
+cdef inline int longest_slide(int word, int sums) noexcept nogil:
+    return 3 if word != FLOAT_WORD or sums > 10 else 5 if sums > 8 else 7
+
+
 cdef inline void lane_tile(int word, int height, int width, const LaneProduct* given) noexcept nogil:
     cdef LaneProduct p = given[0]
     cdef vf totals[LANE_SUMS]
@@ -119,7 +123,11 @@ cdef inline void lane_tile(int word, int height, int width, const LaneProduct* g
     cdef int i, j
     cdef i64 vector, row, _step, taps = length(p.taps)
     cdef bint slides = p.tap_step == 1 and p.column_step == 1 and taps > 1
-    cdef i64 pairs = taps * 2 % 3 if slides else 0, triples = (taps - 2 * pairs) // 3 if slides else 0
+    # A smaller tile has registers for more weights. What is left goes in threes and twos.
+    cdef int longest = longest_slide(word, height * width)
+    cdef i64 longs = (taps // longest - (taps % longest == 1)) * (slides and longest > 3)
+    cdef i64 rest = taps - longs * longest
+    cdef i64 pairs = rest * 2 % 3 if slides else 0, triples = (rest - 2 * pairs) // 3 if slides else 0
     cdef address sums
     p.pixels += p.taps.start * p.tap_step
     for vector in range(p.vectors):
@@ -134,6 +142,8 @@ cdef inline void lane_tile(int word, int height, int width, const LaneProduct* g
             at.pixels = p.pixels + p.rows[row].pixel
             at.channel = p.rows[row].channel + vector * p.source_vector_step
             at.weights = p.rows[row].weights + vector * p.weight_vector_step + p.taps.start * p.weight_step
+            for _step in range(longs):
+                slide(word, height, width, longest, totals, &p, &at)
             for _step in range(triples):
                 slide(word, height, width, 3, totals, &p, &at)
             for _step in range(pairs):
@@ -153,6 +163,11 @@ cdef inline int full_height(int word, i64 width) noexcept nogil:
 
 cdef inline int widest_lane_tile(int word) noexcept nogil:
     return LANE_SUMS if word == FLOAT_WORD else 8  # an integer step needs a register of its own
+
+
+cdef inline int lane_tile_width(int word, i64 taps) noexcept nogil:
+    """A filter row of 5 or 7 taps is one slide, if the tile leaves it the registers."""
+    return min(widest_lane_tile(word), 8 if taps == 7 else 10 if taps == 5 else LANE_SUMS)
 
 
 cdef inline void lane_tile_of_width(int width, i64 height, const LaneProduct* p) noexcept nogil:
