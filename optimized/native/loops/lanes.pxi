@@ -118,7 +118,8 @@ cdef void correlate(
     """`inputs` are the channels within a group to sum over; the weights hold a vector for each."""
     cdef i64 most = length(taps.span[0]) * length(taps.span[1]) * length(inputs)
     cdef FilterRow* rows = <FilterRow*>reserve(scratch, BATCH_BIN, most * sizeof(FilterRow))
-    cdef i64 columns = length(sums.span[2]), count = ceil_div(columns, lane_tile_width(p.word, length(taps.span[2])))
+    cdef i64 columns = length(sums.span[2])
+    cdef i64 count = ceil_div(columns, lane_tile_width(p.word, length(taps.span[2])))
     cdef i64 narrow = columns // count, wide = columns % count
     cdef i64 d, h, w, t, r, i, height, width, part, pixel
     cdef address weights
