@@ -4,12 +4,13 @@ from time import perf_counter
 
 from ..problems import Array
 from .builds import instruction_sets, kernels
+from .memory import aligned_empty
 from .native.launcher import Routine
 from .planning.jobs import Job
 from .planning.request import Step
 from .planning.shares import Division
 from .planning.views import N, Slot, Type, View, W
-from .routines import Hooks, aligned_empty, program_of
+from .routines import Hooks, program_of
 
 __all__ = ["copy_bandwidth", "fma_peak", "instruction_sets"]
 
@@ -40,6 +41,6 @@ def copy_bandwidth(threads: int, size: int = 2**26) -> float:
     source, target = (
         View(slot, Type.F32, (1, 1, 1, 1, size // 4), (0, 0, 0, 0, 4)) for slot in (Slot.X, Slot.OUT)
     )
-    arrays = {Slot.X: aligned_empty(size), Slot.OUT: aligned_empty(size)}
+    arrays = {Slot.X: aligned_empty((size,)), Slot.OUT: aligned_empty((size,))}
     arrays[Slot.X].fill(1)
     return 2 * size / _best_seconds("copy", Job(source=source, target=target), W, size // 4, threads, arrays)

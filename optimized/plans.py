@@ -7,10 +7,11 @@ import numpy as np
 
 from ..problems import check_choice, format_descriptor
 from .blocked import Blocked, Tensor
+from .memory import aligned_empty
 from .native.launcher import Dispatcher, Routine
 from .planning.request import Step
 from .planning.views import FILTER_ROW, GROUP, INPUT, C, D, H, N, W
-from .routines import DESCRIPTIONS, OPERANDS, aligned_empty, build_routine, positional_names
+from .routines import DESCRIPTIONS, OPERANDS, build_routine, positional_names
 
 _AXIS_NAMES = {
     N: "images",
@@ -114,7 +115,7 @@ def _own_copy(operand: Tensor) -> Tensor:
     if operand.ndim > 2 or operand.size == 0:
         return operand.copy(order="K")
     # Fully connected weights may be read where they lie, row by row.
-    copy = aligned_empty(operand.nbytes).view(operand.dtype).reshape(operand.shape)
+    copy = aligned_empty(operand.shape, operand.dtype)
     copy[...] = operand
     return copy
 

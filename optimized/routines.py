@@ -15,6 +15,7 @@ from ..problems.limits import MAX_THREADS
 from .blocked import Blocked
 from .builds import instruction_sets, kernels, machine_of
 from .calls import SLOTS, Call
+from .memory import aligned_empty
 from .native.launcher import Dispatcher, Output, Program, Routine, default_threads
 from .planning.request import Force, Request, Schedule, Step
 from .planning.shares import task_table
@@ -71,12 +72,6 @@ def program_of(steps: Sequence[Step], isa: str, threads: int, alone: bool = Fals
         pooled = step.tasks_are_independent and len(tasks) > threads > 1 and step.cost > _WORTH_HELPING
         described.append((addresses[step.kernel], step.job, tasks, bounds, step.waits and index > 0, pooled))
     return Program(described, threads, alone)
-
-
-def aligned_empty(size: int) -> Array:
-    memory = np.empty(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size]
 
 
 def _threads_worth_waking(call: Call) -> int:
@@ -143,7 +138,7 @@ def build_routine(
     )
     steps, shared = schedule.steps, Slot.SHARED if schedule.shared_size else Slot.ABSENT
     if weights is not None and any(step.constant for step in steps):
-        constants[Slot.SHARED], shared = aligned_empty(schedule.shared_size), Slot.ABSENT
+        constants[Slot.SHARED], shared = aligned_empty((schedule.shared_size,)), Slot.ABSENT
         if force.poison:
             constants[Slot.SHARED].fill(0xFF)
         packing = program_of([step for step in steps if step.constant], isa, threads)

@@ -3,28 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from math import prod
 from typing import Any
 
-from ...problems import Conv, Pool, Problem, ProblemError, check_choice
-from . import gradient, linear
-from .correlations import correlations, transposed, with_operands_swapped, without_skipped_inputs
+from ...problems import Problem, ProblemError, check_choice
+from . import conditions, gradient, linear
+from .correlations import transposed
 from .direct import direct, planar
-from .integer import EXACT_TERMS, WINOGRAD_SUMS, as_byte_quads, cannot_saturate, filter_rows, largest_sum
-from .jobs import Job, Window, is_compact
+from .integer import EXACT_TERMS, WINOGRAD_SUMS
 from .lanes import lanes, lanes_gradient
-from .packing import clear_step, panel_step
-from .planes import ROLLED_WINDOWS, along_planes
+from .planes import along_planes
 from .pooling import depthwise, depthwise_gradient, pool
 from .request import Request, Schedule, Step
-from .shares import ceil_div, round_up
+from .schedules import Blocking, byte_quads, forward, summed, swapped, whole_winograd, winograd_in_one_pass
 from .sweeps import across_channels
 from .winograd import MOST_TILES, winograd, winograd_gradient
 
 _THREE_BY_THREE = "a 2-D 3x3 filter with stride and dilation 1"
 _FAST = f"accuracy='fast' and {_THREE_BY_THREE}"
-Rewrite = Callable[[Job, bool], list[Job]]
-Blocking = Callable[[Job, Request], Step]
 
 
 @dataclass(frozen=True)
@@ -35,143 +30,35 @@ class Strategy:
     accuracy: str = "strict"
 
 
-def _forward(blocking: Blocking, request: Request, rewrite: Rewrite = correlations) -> Schedule:
-    """Packs the weights of each correlation, then runs them all."""
-    job, machine = request.job, request.machine
-    jobs = rewrite(job, request.op == "conv_backward_data")
-    packs: list[Step] = []
-    products: list[Step] = []
-    size = 0
-    for part in jobs:
-        step = blocking(part, request)
-        placed = replace(step.job, panels=replace(step.job.panels, offset=size))
-        size += round_up(placed.panels.size, 64)
-        products.append(replace(step, job=placed, waits=not products))
-        if placed.group_in:
-            packs.append(panel_step("winograd_pack" if placed.tile else "pack", placed, machine))
-    if sum(part.target.elements for part in jobs) < job.target.elements:
-        packs.append(clear_step(job.target, machine))  # no window reaches some of the inputs
-    return Schedule((*packs, *products), size)
-
-
-def _summed(blocking: Blocking, request: Request) -> Schedule:
-    """Sums into one copy per team, then adds the copies up."""
-    job = without_skipped_inputs(request.job)
-    if job.target.elements == 0:
-        return Schedule((clear_step(job.weights, request.machine),))
-    step = blocking(job, request)
-    if step.job.unpacks:
-        return Schedule((step,))
-    job = replace(step.job, panels=replace(step.job.panels, copies=step.division.copies))
-    merge = panel_step("winograd_unpack" if job.tile else "unpack", job, request.machine)
-    return Schedule((replace(step, job=job), merge), job.panels.size)
-
-
-def _swapped(request: Request) -> Schedule:
-    return _forward(direct, replace(request, job=with_operands_swapped(request.job)))
-
-
-def _byte_quads(request: Request) -> Schedule | None:
-    if request.weights is None or not cannot_saturate(request.weights):
-        return None
-    job, constants = as_byte_quads(request.job, request.weights)
-    may_join = cannot_saturate(filter_rows(request.weights))  # joined taps make other weights adjacent
-    blocking = partial(direct, padded=job.fill != 0 or job.group_in < 4, may_join=may_join)
-    schedule = _forward(blocking, replace(request, job=job))
-    # Each word holds twice the channels, but takes two multiplications.
-    steps = tuple(replace(step, cost=1.4 * step.cost) for step in schedule.steps)
-    return replace(schedule, steps=steps, constants=constants)
-
-
-def _whole_winograd(tile: int, request: Request) -> Schedule | None:
-    if largest_sum(request.job, request.weights) >= WINOGRAD_SUMS[tile]:
-        return None
-    return _forward(partial(winograd, tile=tile), request)
-
-
-def _compact(problem: Conv | Pool) -> bool:
-    return is_compact([Window.of(axis) for axis in problem.axes])
-
-
-def _narrow(problem: Conv) -> bool:
-    widest = max(problem.in_channels, problem.out_channels) // problem.groups
-    return (
-        problem.groups > 1
-        and problem.in_channels > 0
-        and widest <= 16
-        and _compact(problem)
-        and problem.out_channels > 0
-    )
-
-
-def _few_outputs(problem: Conv) -> bool:
-    strides_vanish = all(axis.stride == 1 or axis.kernel == 1 for axis in problem.axes)
-    return problem.out_channels <= 6 * problem.groups and strides_vanish and _compact(problem)
-
-
-def _few_inputs(problem: Conv) -> bool:
-    return problem.in_channels <= 6 * problem.groups and max(problem.stride) <= 4 and _compact(problem)
-
-
-def _depthwise(problem: Conv) -> bool:
-    return problem.in_channels == problem.out_channels == problem.groups and problem.taps <= EXACT_TERMS
-
-
-def _small_square(problem: Conv | Pool) -> bool:
-    windows = {(w.kernel, w.stride, w.dilation) for w in map(Window.of, problem.axes)}
-    return problem.rank == 2 and len(windows) == 1 and windows <= ROLLED_WINDOWS
-
-
-def _small_square_filter(problem: Conv) -> bool:
-    return _depthwise(problem) and _small_square(problem)
-
-
-def _three_by_three(problem: Conv) -> bool:
-    plain = (problem.kernel_size, problem.stride, problem.dilation) == ((3, 3), (1, 1), (1, 1))
-    return plain and problem.in_channels > 0 and problem.out_channels > 0
-
-
-def _few_pixels(problem: Conv) -> bool:
-    return problem.batch * prod(problem.y_shape[2:]) <= gradient.MOST_PIXELS
-
-
-def _few_tiles(problem: Conv) -> bool:
-    tiles = problem.batch * prod(ceil_div(size, 4) for size in problem.y_shape[2:])
-    return _three_by_three(problem) and tiles <= MOST_TILES
-
-
-def _winograd_in_one_pass(request: Request) -> Schedule:
-    schedules = (_summed(partial(winograd_gradient, tile=tile, unpacks=True), request) for tile in (2, 4))
-    return min(schedules, key=lambda schedule: schedule.cost(False))
-
-
 def _winograd(
     run: Callable[[Blocking, Request], Schedule], blocking: Callable[..., Step]
 ) -> dict[str, Strategy]:
     return {
         f"winograd_{tile}": Strategy(
-            partial(run, partial(blocking, tile=tile)), _three_by_three, _FAST, "fast"
+            partial(run, partial(blocking, tile=tile)), conditions.three_by_three, _FAST, "fast"
         )
         for tile in (2, 4)
     }
 
 
-_planar = partial(_forward, planar, rewrite=transposed)
+_planar = partial(forward, planar, rewrite=transposed)
 _COMPACT = "a moderate dilation"
 _NARROW = f"several groups of at most 16 channels, and {_COMPACT}"
 _DEPTHWISE = f"one channel a group, and at most {EXACT_TERMS} taps"
 _ANY_WORD = {
-    "direct": Strategy(partial(_forward, direct)),
-    "direct_padded": Strategy(partial(_forward, partial(direct, padded=True)), _compact, _COMPACT),
-    "im2col": Strategy(partial(_forward, partial(direct, im2col=True)), _compact, _COMPACT),
-    "lanes": Strategy(partial(_forward, lanes), _narrow, _NARROW),
-    "sweep": Strategy(depthwise, _depthwise, _DEPTHWISE),
+    "direct": Strategy(partial(forward, direct)),
+    "direct_padded": Strategy(partial(forward, partial(direct, padded=True)), conditions.compact, _COMPACT),
+    "im2col": Strategy(partial(forward, partial(direct, im2col=True)), conditions.compact, _COMPACT),
+    "lanes": Strategy(partial(forward, lanes), conditions.narrow_groups, _NARROW),
+    "sweep": Strategy(depthwise, conditions.depthwise, _DEPTHWISE),
 }
 _SQUARE = "a 2-D window of 2x2 at stride 2, or of 3x3 or 5x5 at stride 1 or 2"
 _FILTER_PLANES = Strategy(
-    partial(depthwise, sweep=along_planes), _small_square_filter, f"one channel a group, and {_SQUARE}"
+    partial(depthwise, sweep=along_planes),
+    conditions.small_square_filter,
+    f"one channel a group, and {_SQUARE}",
 )
-_POOL_PLANES = Strategy(partial(pool, sweep=along_planes), _small_square, _SQUARE)
+_POOL_PLANES = Strategy(partial(pool, sweep=along_planes), conditions.small_square, _SQUARE)
 _POOLING = {
     "window": Strategy(pool),
     "separable": Strategy(partial(pool, separable=True)),
@@ -182,40 +69,47 @@ STRATEGIES: dict[str, dict[str, Strategy]] = {
     "conv": {
         **_ANY_WORD,
         "planes": _FILTER_PLANES,
-        "planar": Strategy(_planar, _few_outputs, "stride 1 and at most 6 outputs a group"),
-        **_winograd(_forward, winograd),
+        "planar": Strategy(_planar, conditions.few_outputs, "stride 1 and at most 6 outputs a group"),
+        **_winograd(forward, winograd),
     },
     "conv_backward_data": {
         **_ANY_WORD,
         "planes": _FILTER_PLANES,
-        "planar": Strategy(_planar, _few_inputs, "at most 6 inputs a group, and strides up to 4"),
-        **_winograd(_forward, winograd),
+        "planar": Strategy(_planar, conditions.few_inputs, "at most 6 inputs a group, and strides up to 4"),
+        **_winograd(forward, winograd),
     },
     "conv_backward_weights": {
-        "task_list": Strategy(partial(_summed, gradient.task_list)),
+        "task_list": Strategy(partial(summed, gradient.task_list)),
         "one_pass": Strategy(
-            partial(_summed, gradient.one_pass), _few_pixels, f"at most {gradient.MOST_PIXELS} output pixels"
+            partial(summed, gradient.one_pass),
+            conditions.few_pixels,
+            f"at most {gradient.MOST_PIXELS} output pixels",
         ),
-        "image_parallel": Strategy(partial(_summed, gradient.image_parallel)),
-        "teams": Strategy(partial(_summed, gradient.teams)),
-        "lanes": Strategy(partial(_summed, lanes_gradient), _narrow, _NARROW),
-        "sweep": Strategy(partial(_summed, depthwise_gradient), _depthwise, _DEPTHWISE),
+        "image_parallel": Strategy(partial(summed, gradient.image_parallel)),
+        "teams": Strategy(partial(summed, gradient.teams)),
+        "lanes": Strategy(partial(summed, lanes_gradient), conditions.narrow_groups, _NARROW),
+        "sweep": Strategy(partial(summed, depthwise_gradient), conditions.depthwise, _DEPTHWISE),
         "planes": replace(
-            _FILTER_PLANES, schedule=partial(_summed, partial(depthwise_gradient, sweep=along_planes))
+            _FILTER_PLANES, schedule=partial(summed, partial(depthwise_gradient, sweep=along_planes))
         ),
-        **_winograd(_summed, winograd_gradient),
+        **_winograd(summed, winograd_gradient),
         "winograd_one_pass": Strategy(
-            _winograd_in_one_pass, _few_tiles, f"{_FAST}, and at most {MOST_TILES} tiles of 4x4", "fast"
+            winograd_in_one_pass,
+            conditions.few_tiles,
+            f"{_FAST}, and at most {MOST_TILES} tiles of 4x4",
+            "fast",
         ),
     },
-    "conv_backward_bias": {"sum": Strategy(partial(_summed, gradient.bias_gradient))},
+    "conv_backward_bias": {"sum": Strategy(partial(summed, gradient.bias_gradient))},
     "conv_int8": {
         **_ANY_WORD,
-        "byte_quads": Strategy(_byte_quads, _compact, "a plan whose adjacent weights sum to at most 128"),
+        "byte_quads": Strategy(
+            byte_quads, conditions.compact, "a plan whose adjacent weights sum to at most 128"
+        ),
         **{
             f"winograd_{tile}": Strategy(
-                partial(_whole_winograd, tile),
-                _three_by_three,
+                partial(whole_winograd, tile),
+                conditions.three_by_three,
                 f"{_THREE_BY_THREE}, and sums below {limit:,}",
             )
             for tile, limit in WINOGRAD_SUMS.items()
@@ -227,14 +121,14 @@ STRATEGIES: dict[str, dict[str, Strategy]] = {
         "window": Strategy(pool),
         "planes": _POOL_PLANES,
         "scatter": Strategy(
-            partial(pool, sweep=partial(across_channels, kernel="scatter")), _compact, _COMPACT
+            partial(pool, sweep=partial(across_channels, kernel="scatter")), conditions.compact, _COMPACT
         ),
     },
     "avg_pool_backward": _POOLING,
     "linear": {
-        "tiles": Strategy(partial(_forward, direct)),
-        "grid": Strategy(partial(_forward, linear.grid)),
-        "swapped": Strategy(_swapped),
+        "tiles": Strategy(partial(forward, direct)),
+        "grid": Strategy(partial(forward, linear.grid)),
+        "swapped": Strategy(swapped),
         "dot": Strategy(linear.dot),
     },
 }

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import prod
 from typing import Any
-
-import numpy as np
 
 from ...problems import Array, Problem
 
-CACHE_LINE, PAGE = 64, 4096
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -38,11 +35,3 @@ class Prepared:
     read: Callable[[Any], Any] = lambda result: result  # turns what `run` gave into NumPy arrays
     detail: str = ""
     untraced: int | None = 0  # bytes of scratch that tracemalloc cannot see; None if there is no telling
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any, offset: int = 0) -> Array:
-    """An array that starts `offset` bytes into a page."""
-    size = prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + PAGE, np.uint8)
-    start = (offset - memory.ctypes.data) % PAGE
-    return np.ndarray(shape, dtype, memory, start)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ...optimized.memory import PAGE, aligned_empty
 from ...problems import Array
-from .jobs import PAGE, aligned_empty
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from .jobs import aligned_empty
+from ...optimized.memory import aligned_empty
 from .rows import Row
 
 VERSION = f"NumPy {np.__version__}"

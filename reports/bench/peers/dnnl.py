@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ....optimized.memory import aligned_empty
 from ....problems import Array, dtype_name
-from ..jobs import aligned_empty
 from .location import onednn_library
 
 # Constants of dnnl_types.h, which keeps them fixed within a major version.

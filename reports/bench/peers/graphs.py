@@ -5,8 +5,9 @@ from importlib.metadata import version
 
 import numpy as np
 
+from ....optimized.memory import aligned_empty
 from ....oracle.backends import load_backend
-from ..jobs import Job, Prepared, aligned_empty
+from ..jobs import Job, Prepared
 
 
 class GraphRuntime:
