@@ -13,7 +13,7 @@ from .text import Text, read_text, too_large
 Word = tuple[Text, int, str]  # with its file and line
 
 PROGRAM = "benchdnn"  # stands for the start of a pasted command line
-_REPRODUCER = "__REPRO:"
+_REPRODUCER = re.compile(r"__REPRO:|^\s*(?:run|create): (?=--)")
 _PROGRAM_PATH = re.compile(r"(?:^|[/\\])benchdnn(?:\.exe)?$")
 
 
@@ -91,12 +91,12 @@ def _starts_anew(word: str, pieces: list[str]) -> bool:
 
 def _words_as_written(text: Text) -> Iterator[tuple[int, str]]:
     """Of benchdnn's own output, only the reproducers; of a command line, only the arguments."""
-    is_output = re.search(rf"^[0-9]+:.*{_REPRODUCER}", text.content, re.MULTILINE) is not None
+    is_output = re.search(r"^(?:[0-9]+:.*__REPRO:|(?:run|create): --)", text.content, re.MULTILINE)
     for number, line in text.lines():
         if is_output:
-            _, marker, arguments = line.partition(_REPRODUCER)
-            line = f"{PROGRAM} {arguments}" if marker else ""
-        words = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].split()
+            marker = _REPRODUCER.search(line)
+            line = f"{PROGRAM} {line[marker.end() :]}" if marker else ""
+        words = (re.split(r"(?:^|\s)#", line, maxsplit=1)[0] if "#" in line else line).split()
         if words and words[0].startswith("```"):
             continue
         for position, word in enumerate(words):

@@ -8,12 +8,16 @@ from ..axis import Axis, check_range
 from ..errors import ProblemError
 from ..layers import Conv, Pool
 from ..workload import Workload
+from .onednn_terms import layout_of
 from .problem_list import Collector, Unsupported, located
 from .text import Text, integer, without_comment
 
 Flags = dict[str, str]
 
-_COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?[\"']?\s+(\w+)(\s+['\"]?[-\u2013\u2014].*|\s*$)")
+_FLAG = r"""['"]?(?:-[^\s>-]|--[a-z_]+)['"]?(?:\s|$)"""
+_BARE = rf"^[ \t]*(?=(?:conv|pool)[a-z0-9]*[ \t]+{_FLAG})"  # lists of problems often leave the program out
+_COMMAND = re.compile(rf"""(?:MIOpenDriver(?:\.exe)?["']?\s+|{_BARE})(\w+)(\s+['"]?[-\u2013\u2014].*|\s*$)""")
+_WRAPPED = re.compile(rf"[\s>]*(?={_FLAG})")
 _END_OF_COMMAND = re.compile(r"\s[0-9&]?[<>]|[|;&`]")
 _DTYPES = {"": "f32", "fp16": "f16", "bfp16": "bf16", "int8": "s8"}
 
@@ -34,16 +38,18 @@ _CONV = _flag_table(rf"""{_SHARED}
     I:in_layout=NCHW f:fil_layout= O:out_layout= U:in_cast_type=-1 T:out_cast_type=-1 R:wei_cast_type=-1
     s:search= S:solution= P:printconv= o:dump_output= C:verification_cache= Z:tensor_vect= L:vector_length=
     d:in_data= e:weights= a:in_bias= D:dout_data=""")
-# -v is the height's stride and -u the width's: the reverse of conv.
+# -v is the height's stride and -u the width's: the reverse of conv. Earlier drivers give the input's
+# lengths one by one, as for conv; -D, -H and -W go by those names here.
 _POOL = _flag_table(rf"""{_SHARED}
-    W:input=100x3x32x32 D:dinput= O:output= H:doutput= n:batchsize= c:in_channels= m:mode=max
+    W:input= D:dinput= O:output= H:doutput= m:mode=max
+    n:batchsize=100 c:in_channels=3 D:in_d=32 H:in_h=32 W:in_w=32 d:spatial_dim=2
     Z:win_d=3 y:win_h=3 x:win_w=3 o:pad_d=0 p:pad_h=0 q:pad_w=0 r:pad_val=0 P:print=
     s:pool_stride_d=1 v:pool_stride_h=1 u:pool_stride_w=1 M:index_position= I:index_type=""")
 
 
 def read(text: Text, found: Collector) -> bool:
     """Whether the text holds any such command."""
-    if "MIOpenDriver" not in text.content:
+    if "MIOpenDriver" not in text.content and not re.search(_BARE, text.content[: 2**16], re.MULTILINE):
         return False
     seen = set()
     for number, line in _joined_lines(text):
@@ -63,17 +69,19 @@ def read(text: Text, found: Collector) -> bool:
 
 
 def _joined_lines(text: Text) -> Iterator[tuple[int, str]]:
-    """Lines continued as in a POSIX shell, PowerShell or cmd."""
+    """Lines continued as in a POSIX shell, PowerShell or cmd, or wrapped before a flag."""
     pieces: list[str] = []
-    number = 0
+    start, continued = 1, False
     for number, line in text.lines():
         line = without_comment(line).rstrip()
+        if wrapped := _WRAPPED.match(line):
+            line = line[wrapped.end() :]
+        elif not continued:
+            yield start, " ".join(pieces)
+            start, pieces = number, []
         continued = line.endswith(("\\", " `", " ^"))
         pieces.append(line[:-1] if continued else line)
-        if not continued:
-            yield number - len(pieces) + 1, " ".join(pieces)
-            pieces = []
-    yield number - len(pieces) + 1, " ".join(pieces)
+    yield start, " ".join(pieces)
 
 
 def _flags(arguments: list[str], names: dict[str, str], defaults: Flags) -> Flags:
@@ -108,11 +116,6 @@ def _axis(size: int, kernel: int, stride: int, pad: int, dilation: int, pad_mode
     return Axis(size, kernel, stride, pad, pad, dilation)
 
 
-def _layout(name: str) -> str | None:
-    layouts = {"NCHW": "channels_first", "NCDHW": "channels_first"}
-    return "channels_last" if name in ("NHWC", "NDHWC") else layouts.get(name)
-
-
 def _convolution(flags: Flags, dtype: str) -> list[Workload]:
     if _choice(flags, "mode", "conv", "trans") == "trans":
         raise Unsupported("transposed convolution")
@@ -138,7 +141,7 @@ def _convolution(flags: Flags, dtype: str) -> list[Workload]:
         "conv_backward_weights": 4,
         "conv_backward_bias": 4 * bool(bias),
     }
-    layout, forward = _layout(flags["in_layout"]), (("bias", bool(bias)),)
+    layout, forward = layout_of(flags["in_layout"].lower()), (("bias", bool(bias)),)
     return [
         Workload(problem, op, dtype, layout, forward if bit == 1 else ())
         for op, bit in ({"conv_int8": 1} if dtype == "s8" else ops).items()
@@ -147,15 +150,14 @@ def _convolution(flags: Flags, dtype: str) -> list[Workload]:
 
 
 def _pooling(flags: Flags, dtype: str) -> list[Workload]:
-    lengths, _, order = flags["input"].partition(",")
-    if "x" not in lengths:  # earlier drivers take -n -c -H -W, as for conv
-        lengths = "x".join(
-            [flags["batchsize"] or "100", flags["in_channels"] or "3", flags["doutput"] or "32", lengths]
-        )
+    lengths, _, order = (flags["input"] or flags["in_w"]).partition(",")
+    if "x" not in lengths:
+        depth = [flags["in_d"]] * (_choice(flags, "spatial_dim", "2", "3") == "3")
+        lengths = "x".join([flags["batchsize"], flags["in_channels"], *depth, flags["in_h"], lengths])
     shape = [integer("a length in --input", length) for length in lengths.split("x")]
     if len(shape) not in (4, 5):
         raise ProblemError(f"--input has {len(shape)} lengths; give NxCxHxW or NxCxDxHxW")
-    layout = _layout(order or "NCHW")
+    layout = layout_of(order.lower() or "nchw")
     if "x" in order:
         strides = order.split("x")
         layout = "channels_first" if strides[-1] == "1" else "channels_last" if strides[1] == "1" else None

@@ -20,6 +20,7 @@ _DEFAULT_BATCH = 2
 
 
 def read(path: Path, found: Collector) -> None:
+    data = read_bytes(path, MAX_MODEL_BYTES)  # first, so that a refusal does not wait for onnx to load
     try:
         import onnx
         import onnx.inliner
@@ -27,7 +28,6 @@ def read(path: Path, found: Collector) -> None:
         raise ProblemError(
             f'reading {path} needs onnx: run pip install ".[onnx]" in kernelgate\'s folder'
         ) from None
-    data = read_bytes(path, MAX_MODEL_BYTES)
     try:
         model = onnx.load_model_from_string(data)  # weights stored in other files are not needed
         if model.functions:

@@ -47,8 +47,8 @@ def _read(text: Text, found: Collector) -> ProblemList:
 
 
 def _is_inline(source: str) -> bool:
-    words = source.split()
-    if "\n" in source.strip() or "_verbose," in source or any(re.match(r"--?[a-zA-Z]", w) for w in words):
+    words = source.split(maxsplit=1)
+    if "\n" in source.strip() or re.search(r"_verbose,|MIOpenDriver (conv|pool)|(?<!\S)--?[a-zA-Z]", source):
         return True
     descriptor = _DESCRIPTOR_START.match(words[0]) if words else None
     if descriptor is None:

@@ -1,7 +1,7 @@
 """Files as text, within the limits."""
 
-import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import webencodings
 from ..errors import ProblemError
 
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*[mK]|[\u200b\ufeff]")  # a terminal's colours, and what pasting leaves
+_LINE = re.compile(r"(?!\Z)([^\r\n]*)\r?\n?")  # io.StringIO would copy the text, at four bytes a character
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,10 @@ class Text:
     def name(self) -> str:
         return str(self.path or "the problem list")
 
-    def lines(self) -> "enumerate[str]":
+    def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered as an editor numbers them, whichever line ends the file has."""
-        return enumerate(io.StringIO(_INVISIBLE.sub("", self.content), newline=None), 1)
+        for number, line in enumerate(_LINE.finditer(_INVISIBLE.sub("", self.content)), 1):
+            yield number, line[1]
 
     def place(self, line: int) -> str:
         return f"{self.name}, line {line}"

@@ -13,6 +13,7 @@ from .text import Text, without_comment
 _MARKER = re.compile(r"(?:onednn|dnnl|mkldnn)_verbose,")
 _PREAMBLE = re.compile(r"(?:v[0-9]+,)?(?:[0-9.]+,)?(?:(?:primitive|common),)?")
 _TENSOR = re.compile(r"(?:diff_)?(src|wei|bia|dst|data)[_:]([a-z0-9_]+):(?:[a-z0-9]*:blocked:(\w+))?")
+_INTEGER_IMPLEMENTATION = re.compile("int8|int16|igemm|[sux]8s")
 _COLUMNS = [
     *("operation", "engine", "primitive", "implementation", "prop_kind", "memory_descriptors"),
     *("attributes", "auxiliary", "problem_desc", "exec_time"),
@@ -70,6 +71,8 @@ def _workloads(values: list[str], columns: list[str]) -> list[Workload]:
     types, tags = _tensors(fields["memory_descriptors"])
     algorithm = re.search(r"alg:(\w+)", fields["auxiliary"])
     src = types.get("src") or types.get("data", "")
+    if not src and _INTEGER_IMPLEMENTATION.search(fields["implementation"]):
+        raise Unsupported("integer data in a log that names no types")
     primitive = Primitive(
         direction=direction,
         bias=tags.get("bia", "undef") != "undef",
@@ -97,4 +100,5 @@ def _tensors(text: str) -> tuple[dict[str, str], dict[str, str]]:
 def _attributes(text: str) -> tuple[tuple[str, str], ...]:
     """`attr-post-ops:sum+eltwise_relu attr-...`, or the earlier `post_ops:'sum;eltwise_relu;';...`."""
     entries = re.findall(r"(?<![\w-])(?:attr-)?([\w-]+):('[^']*'|[^\s;]*)", text.lower())
-    return tuple((name.replace("_", "-"), value.strip("'").replace(";", "+")) for name, value in entries)
+    separator = re.compile(r";|_(?=(?:src|wei|dst):)")  # zero_points:'src:0:5_dst:0:3'
+    return tuple((name.replace("_", "-"), separator.sub("+", value.strip("'"))) for name, value in entries)

@@ -1,4 +1,5 @@
 import contextlib
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -50,6 +51,17 @@ def test_every_generation_of_the_verbose_log(text):
     assert only(text) == Workload(CONV, "conv", "f32", "channels_last", (("bias", True),))
 
 
+def test_a_long_log_is_not_copied_to_be_read(tmp_path):
+    text, log = line() * 4000, tmp_path / "run.log"
+    log.write_text(text)
+    tracemalloc.start()
+    try:
+        only(log)
+        assert tracemalloc.get_traced_memory()[1] < 3 * len(text)  # its bytes, and its characters
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_broken_line_does_not_hide_its_whole_twin():
     found = read_workloads(line().replace("0.52", "epoch 1") + line())
     assert (len(found.workloads), sum(found.skipped.values())) == (1, 1)
@@ -98,6 +110,22 @@ def test_verbose_int8():
     }
 
 
+def test_both_zero_points_of_an_early_log_keep_their_values():
+    tensors = OLD.replace("f32", "u8").replace("wei_u8", "wei_s8")
+    attributes = "oscale:0:0.5;zero_points:'src:0:7_dst:0:9';"
+    options = dict(only(line("dnnl_verbose,exec", tensors=tensors, attributes=attributes)).options)
+    assert (options["x_zero_point"], options["y_zero_point"]) == (7, 9)
+    on_weights = line(tensors=tensors, attributes=attributes.replace("dst", "wei"))
+    assert read_workloads(on_weights).skipped == {"zero points on the weights or for each channel": 1}
+
+
+@pytest.mark.parametrize("implementation", ["jit_int8_1x1:avx512_core", "igemm_s8u8s32:jit"])
+def test_integer_data_before_1_0_is_not_read_as_float(implementation):
+    tensors = "fsrc:nhwc fwei:hwio fbia:undef fdst:nhwc"
+    found = read_workloads(f"mkldnn_verbose,exec,convolution,{implementation},forward,{tensors},,{SHAPE},1")
+    assert (found.workloads, found.skipped) == ([], {"integer data in a log that names no types": 1})
+
+
 COMMAND = "MIOpenDriver conv -n 1 -c 3 -H 9 -W 7 -k 8 -y 3 -x 1 -p 1 -q 0 -u 2 -v 1 -l 1 -j 1 -m conv -F 1"
 
 
@@ -126,6 +154,9 @@ def test_a_repeated_line_that_cannot_be_checked_is_one_named_skip(text, reason):
         f"\x1b[32m{COMMAND}\x1b[0m",
         f"loss 0.3\nMIOpen(HIP): Command [LogCmdConvolution] ./bin/{COMMAND} -t 1\r\nMIOpenDriver is slow",
         "$ MIOPEN_FIND_MODE=1 /opt/rocm/bin/" + COMMAND.replace(" -y", " \\\n  -y") + " 2>&1 | tee log",
+        COMMAND.replace(" -p", "\n-p").replace(" -m", "\n   --mode") + "\n-> 3 ms\n- a remark\n-----",
+        "> " + COMMAND.replace(" -n", "\n> -n"),
+        COMMAND.removeprefix("MIOpenDriver "),
         f"Run `{COMMAND}` to see it.\n# MIOpenDriver conv -n 99",
         COMMAND.replace("Driver conv", "Driver.exe conv -n 5").replace("-k", "--out_channels"),
     ],
@@ -142,6 +173,37 @@ def test_miopen_defaults_and_direction_mask():
     }
     ops = [entry.op for entry in read_workloads("MIOpenDriver conv -F 4 -b 1").workloads]
     assert ops == ["conv_backward_weights", "conv_backward_bias"]
+
+
+def test_miopen_commands_without_the_program_are_not_lost_among_others():
+    found = read_workloads(f"{COMMAND}\nconvfp16 -F 2 --in_layout nhwc\nconvolutions are slow\n").workloads
+    assert [(entry.op, entry.dtype, entry.layout) for entry in found] == [
+        ("conv", "f32", "channels_first"),
+        ("conv_backward_data", "f16", "channels_last"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "shape"),
+    [
+        ("", (100, 3, 32, 32)),
+        ("-n 2 -c 5 -H 11", (2, 5, 11, 32)),
+        ("-n 2 --in_h 11 --in_w 12", (2, 3, 11, 12)),
+        ("-d 3 -n 2 -D 7 -H 11 -W 12", (2, 3, 7, 11, 12)),
+        ("--spatial_dim 3 -n 2 -W 12", (2, 3, 32, 32, 12)),
+        ("-W 2x5x11x12 -D 2x5x11x12 -H 2x5x9x10", (2, 5, 11, 12)),
+    ],
+)
+def test_miopen_pooling_input_in_either_form(flags, shape):
+    assert {entry.problem.x_shape for entry in read_workloads(f"MIOpenDriver pool {flags}").workloads} == {
+        shape
+    }
+
+
+def test_benchdnn_output_with_run_lines():
+    assert only(f"run: --conv --dir=BWD_D {SHAPE}\noneDNN implementation: jit:avx2\n") == Workload(
+        CONV, "conv_backward_data"
+    )
 
 
 def test_miopen_depth_flags_and_same_padding():
