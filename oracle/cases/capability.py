@@ -84,7 +84,10 @@ class Capability:
 def dtype_names(given: Any) -> tuple[str, ...]:
     if isinstance(given, str) and given == "int8":
         return ("u8", "s8")
-    return (dtype_name(resolve_dtype("dtypes", given, [name for name in DTYPES if name != "s32"])),)
+    allowed = [name for name in DTYPES if name != "s32"]
+    if isinstance(given, str) and given in allowed:
+        return (given,)  # resolving bf16 would load ml_dtypes, which a refusal should not wait for
+    return (dtype_name(resolve_dtype("dtypes", given, allowed)),)
 
 
 def _listed(value: Any) -> tuple[Any, ...]:

@@ -1,4 +1,6 @@
 import dataclasses
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -94,3 +96,17 @@ def test_dtypes_by_short_name_or_numpy_type():
     assert resolve_dtype("x", "u8", ["u8"]) == resolve_dtype("x", np.uint8, ["u8"]) == np.uint8
     with pytest.raises(DTypeError, match="x has dtype float64; use float32 or bfloat16"):
         resolve_dtype("x", float, ["f32", "bf16"])
+
+
+@pytest.mark.parametrize("name", ["huge.log", "huge.onnx"])
+def test_a_refusal_does_not_wait_for_slow_imports(name, tmp_path):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(2**31 + 1)
+    script = (
+        "import sys, kernelgate\n"
+        "try: kernelgate.verify(shapes=sys.argv[1])\n"
+        "except ValueError as error: print(error, {'ml_dtypes', 'onnx', 'hypothesis'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / name], text=True)
+    assert "above the limit" in printed
+    assert printed.endswith(" set()\n")
