@@ -14,7 +14,7 @@ from .text import Text, integer, without_comment
 
 Flags = dict[str, str]
 
-_FLAG = r"""['"]?(?:-[^\s>-]|--[a-z_]+)['"]?(?:\s|$)"""
+_FLAG = r"""['"]?(?:-\\?[A-Za-z!@#$%^_]|--[a-z_]+)['"]?(?:\s|$)"""
 _BARE = rf"^[ \t]*(?=(?:conv|pool)[a-z0-9]*[ \t]+{_FLAG})"  # lists of problems often leave the program out
 _COMMAND = re.compile(rf"""(?:MIOpenDriver(?:\.exe)?["']?\s+|{_BARE})(\w+)(\s+['"]?[-\u2013\u2014].*|\s*$)""")
 _WRAPPED = re.compile(rf"[\s>]*(?={_FLAG})")

@@ -157,6 +157,7 @@ def test_a_repeated_line_that_cannot_be_checked_is_one_named_skip(text, reason):
         COMMAND.replace(" -p", "\n-p").replace(" -m", "\n   --mode") + "\n-> 3 ms\n- a remark\n-----",
         "> " + COMMAND.replace(" -n", "\n> -n"),
         COMMAND.removeprefix("MIOpenDriver "),
+        f"{COMMAND}\n-1 -2 -3",
         f"Run `{COMMAND}` to see it.\n# MIOpenDriver conv -n 99",
         COMMAND.replace("Driver conv", "Driver.exe conv -n 5").replace("-k", "--out_channels"),
     ],
