@@ -8,12 +8,13 @@ pytest loads this module in every project, so the gate itself is imported only w
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 import pytest
 
 _CASES_AN_ITEM = 500
+_HAS_RUN = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -32,6 +33,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     marker = metafunc.definition.get_closest_marker("kernelgate")
     if marker is None or "kernelgate" not in metafunc.fixturenames:
         return
+    from ..problems import ProblemError
+    from .errors import GateError
     from .search.run import rows_of
 
     options = dict(marker.kwargs)
@@ -42,9 +45,24 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         and (metafunc.definition.path.parent / backend).is_file()
     ):
         backend = os.path.relpath(metafunc.definition.path.parent / backend)
-    rows = rows_of(backend, options.pop("ops", None), options.pop("dtypes", None))
+    try:
+        rows = rows_of(backend, options.pop("ops", None), options.pop("dtypes", None))
+    except (GateError, ProblemError) as error:
+        raise pytest.Collector.CollectError(f"{metafunc.definition.name}: {error}") from None
     items = [options | {"backend": backend, "ops": op, "dtypes": dtype} for op, dtype in rows]
     metafunc.parametrize("kernelgate", items, indirect=True, ids=["-".join(row) for row in rows])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    """A marked test that forgets to run the gate must not pass."""
+    result = yield
+    is_marked = any(marker.name == "kernelgate" for marker in item.own_markers) or (
+        item.get_closest_marker("kernelgate") and "kernelgate" in getattr(item, "fixturenames", ())
+    )
+    if is_marked and _HAS_RUN not in item.stash:
+        pytest.fail("nothing was checked: take the kernelgate fixture, and call it", pytrace=False)
+    return result
 
 
 @pytest.fixture
@@ -53,6 +71,7 @@ def kernelgate(request: pytest.FixtureRequest) -> Callable[..., Any]:
     from .search.run import verify
 
     def check(**overrides: Any) -> Any:
+        request.node.stash[_HAS_RUN] = True
         options = getattr(request, "param", {}) | overrides
         if "backend" not in options:
             pytest.fail("name the backend: @pytest.mark.kernelgate('my_kernels.py')", pytrace=False)
