@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 _FROM_ORACLE = ("assert_correct", "supports", "verify")
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_FROM_ORACLE, "reference", "oracle"})
+
+
 def __getattr__(name: str) -> Any:
     """The reference and the gate load on first use."""
     if name in ("reference", "oracle"):

@@ -27,7 +27,7 @@ def replay(case: str, backend: str, known: Path | None) -> None:
     if isinstance(result, Skipped):
         raise GateError(f"{backend} cannot run this case: {result.reason}")
     if isinstance(result, Passed):
-        terminal.say(f"ok  {case.strip()}", "green")
+        terminal.say(f"ok  {case.strip()} on {backend}", "green")
         return
     terminal.found(result)
     raise SystemExit(1)

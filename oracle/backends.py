@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import traceback
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from .errors import GateError
 
 _ROOT = __name__.split(".")[0]
+_NATIVE = (".c", ".cc", ".cpp", ".cu", ".so", ".dylib")
 NAMED = {
     "optimized": "optimized",
     "opencl": "optimized.opencl",
@@ -29,6 +31,8 @@ def load_backend(name_or_path: str | os.PathLike[str]) -> Any:
     source, attribute = split_attribute(text)
     if source.endswith(".py") and not Path(source).is_file():
         raise GateError(f"there is no file {source}; give the path of the file that holds your kernels")
+    if source not in NAMED and Path(source).suffix in _NATIVE and Path(source).is_file():
+        raise GateError(f"{source} is not Python; give a .py file that calls it, as examples/c_kernel does")
     try:
         if source in NAMED:
             module = importlib.import_module(f"{_ROOT}.{NAMED[source]}")
@@ -41,7 +45,9 @@ def load_backend(name_or_path: str | os.PathLike[str]) -> Any:
         raise
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, ImportError) else f"{type(error).__name__}: {error}"
-        raise GateError(f"cannot load the backend {text}: {cause}") from error
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {each.lineno}" for each in frames if each.filename == str(Path(source).resolve())]
+        raise GateError(f"cannot load the backend {text}{''.join(lines[-1:])}: {cause}") from error
 
 
 def split_attribute(text: str) -> tuple[str, str]:

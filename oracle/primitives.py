@@ -67,6 +67,8 @@ def shape_of(tensor: str, problem: Problem) -> Shape:
 
 
 def primitive(name: str) -> Primitive:
+    if not isinstance(name, str):
+        raise GateError(f"op is of type {type(name).__name__}; give a name, one of {', '.join(TABLE)}")
     if name not in TABLE:
         raise GateError(f"{name!r} is not a primitive; use one of {', '.join(TABLE)}")
     return TABLE[name]

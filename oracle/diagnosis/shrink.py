@@ -30,9 +30,12 @@ class Shrinker:
         self._capability, self._fails, self._deadline = capability, fails, deadline
         self._seen = {failure.case}
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """Returns whether the case stopped getting smaller before the time ran out."""
+        is_smallest = False
         with suppress(OutOfTime):
             self._descend()
+            is_smallest = True
             # A trait can look needed only because removing it also moved the geometry or the data.
             for name in self._traits():
                 if any(map(self._accept, self._neighbours_without(name))):
@@ -44,6 +47,7 @@ class Shrinker:
             )
             for name in self._traits():
                 self._accept(without(self.best.case, [name], self._capability))
+        return is_smallest
 
     def _traits(self) -> tuple[str, ...]:
         return traits_of(self.best.case, self._capability)

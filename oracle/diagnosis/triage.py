@@ -72,12 +72,17 @@ class Triage:
                 )
                 deadline = min(time.time() + seconds, self._sandbox.deadline - 0.3)
                 shrinker = Shrinker(failure, capability, self._same_as(failure), deadline)
-                shrinker.run()
+                if not shrinker.run():
+                    notes.append("shrinking ran out of time, so a smaller case may show the same fault")
                 failure = self._settled(shrinker.best, origin, notes)
                 for name in traits_of(failure.case, capability):
                     plainer = without(failure.case, [name], capability)
                     if isinstance(self._try(plainer, _wait_for(failure)), Passed):
                         cures.append(name)
+                if self._passes_in_2d(failure):
+                    notes.append(
+                        "it passes in 2-D; if the kernel is meant only for that: @kernelgate.supports(rank=2)"
+                    )
         traits = traits_of(failure.case, capability)
         return finding_of(failure, self._backend, traits=traits, cures=cures, notes=notes, origin=origin)
 
@@ -87,6 +92,14 @@ class Triage:
         roomy = replace(failure.case, placement="roomy")
         cures = ["guard"] if is_guarded and isinstance(self._try(roomy), Passed) else []
         return finding_of(failure, self._backend, traits=(), cures=cures, notes=[], origin=failure)
+
+    def _passes_in_2d(self, failure: Failure) -> bool:
+        """Most kernels are written for images, and raise an exception on any other rank."""
+        case, capability = failure.case, self._examine.capability(failure.case)
+        if failure.kind != "crash" or not failure.cause or capability.allowed("rank"):
+            return False
+        flat = conform(case, replace(capability, declared=capability.declared | {"rank": 2}))
+        return flat.problem != case.problem and isinstance(self._try(flat), Passed)
 
     def _try(self, case: Case, wait: Wait = "usual") -> object:
         if case.path is not None and case.path not in self._sandbox.paths_for(case):

@@ -177,10 +177,17 @@ def _same_bits(result: Any, other: Any) -> bool:
     return np.asarray(result).tobytes() == np.asarray(other).tobytes()
 
 
+def _place_of(frame: traceback.FrameSummary) -> str:
+    return f"{Path(frame.filename).name}:{frame.lineno}"
+
+
 def _raised(error: BaseException) -> Outcome:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place, text = f"{Path(frame.filename).name}:{frame.lineno}", " ".join(str(error).split())[:400]
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if frame.filename != __file__] or frames[-1:]
+    own = [frame for frame in theirs if frame.filename == theirs[0].filename][-1]
+    caller = f", called from {_place_of(own)}" * (own is not theirs[-1])
+    place, text = _place_of(theirs[-1]), " ".join(str(error).split())[:400]
     # One line can raise for many reasons, and many lines for one: the first words tell reasons apart.
     words = " ".join(word for word in text.split()[:6] if word.isalpha())
-    message = f"the kernel raised {type(error).__name__} at {place}: {text}"
+    message = f"the kernel raised {type(error).__name__} at {place}{caller}: {text}"
     return Outcome(kind="crash", message=message, cause=f"{type(error).__name__}: {words or place}")

@@ -14,8 +14,10 @@ from datetime import UTC, datetime
 from math import inf
 from typing import Any
 
+from ...problems.formats import ProblemList
+from ..backends import NAMED
 from ..cases.capability import Capability, dtype_names
-from ..cases.case import Case, row_of
+from ..cases.case import Case, elements, row_of, work
 from ..cases.conform import refusal
 from ..diagnosis.examiner import Failure, Passed, Skipped
 from ..diagnosis.finding import Finding
@@ -35,6 +37,7 @@ Location = str | os.PathLike[str]
 
 _CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1200, 4000, 60.0
 _MOST_THREADS = 4
+_MOST_THREADED_WORK, _MOST_THREADED_ELEMENTS = 10**10, 10**8
 _ALL_DTYPES = ("f32", "bf16", "f16", "int8")
 
 
@@ -85,7 +88,7 @@ def verify(
     observer.started(report)
     with ExitStack() as resources:
         resources.callback(close_sessions, job)
-        if executor is None and listed and slots <= _MOST_THREADS:
+        if executor is None and listed and slots <= _MOST_THREADS and _suits_threads(listed):
             # Real layers keep the checker inside NumPy, where threads run side by side and start at once.
             executor = resources.enter_context(ThreadPoolExecutor(slots))
         executor = _ready(executor, slots, resources)
@@ -97,6 +100,10 @@ def verify(
                 as_completed([executor.submit(describe, job, deadline) for _ in range(slots)])
             ).result()
             searched = _searched(capabilities, asked, wanted, source.label)
+            if not listed and source.label not in NAMED:
+                report.notes += [
+                    note for note in _unvaried(capabilities, searched) if note not in report.notes
+                ]
             schedule = Schedule({} if listed else searched, budget=cases)
             if time is None and cases is None and listed is None:
                 schedule.budget = max(_LEAST_CASES, _CASES_AN_OP * len(searched))
@@ -183,6 +190,14 @@ def _first_report(source: Source, seed: int | None, state: StateFile | None) -> 
     return Report(source.label, secrets.randbelow(2**32) if seed is None else seed, now, commit or None)
 
 
+def _suits_threads(listed: ProblemList) -> bool:
+    """A thread cannot be stopped inside the reference, so long calls go to processes, which Ctrl-C ends."""
+    return all(
+        work(each.problem) <= _MOST_THREADED_WORK and elements(each.problem) <= _MOST_THREADED_ELEMENTS
+        for each in listed.workloads
+    )
+
+
 def _ready(executor: Executor | None, slots: int, resources: ExitStack) -> Executor:
     if executor is None:
         return resources.enter_context(Pool(slots))
@@ -211,6 +226,14 @@ def _searched(
             f"no chosen function of {backend} takes {' or '.join(sorted(wanted))}; choose other dtypes"
         )
     return {op: names for op, names in dtypes.items() if names}
+
+
+def _unvaried(capabilities: dict[str, Capability], ops: Iterable[str]) -> Iterator[str]:
+    """A parameter called `pad` or `b` keeps its default, and a pass must not seem to cover it."""
+    for op in ops:
+        common = (*TABLE[op].geometry, *TABLE[op].options)
+        if names := [name for name in common if name not in capabilities[op].named]:
+            yield f"not varied, since {op} has no parameter of that name: {', '.join(names)}"
 
 
 def _obstacle(case: Case, capabilities: dict[str, Capability]) -> str | None:

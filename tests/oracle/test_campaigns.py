@@ -65,7 +65,7 @@ def test_a_lost_worker_of_our_own_costs_no_case(kernel):
     """, tail="worker = os.getppid()")  # fmt: skip
     report = verify("mine.py", seed=1, cases=100, jobs=1)
     assert (report.passed, report.checked) == (True, 100)
-    assert "a worker was lost" in report.notes[0]
+    assert "a worker was lost" in report.notes[-1]
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
@@ -101,6 +101,20 @@ def test_ctrl_c_ends_a_list_in_the_middle_of_a_call(kernel):
     report = verify("mine.py", shapes="mb2ic3oc4", observer=Interrupter())
     assert (report.interrupted, report.findings) == (True, [])
     assert not is_alive(Path("pid").read_text())
+
+
+def test_a_long_reference_call_runs_in_a_process_that_ctrl_c_can_end(kernel):
+    class Interrupter(Observer):
+        def progressed(self, report, fraction):
+            signal.raise_signal(signal.SIGINT)
+
+    # The backend's parent is the process that computes the reference.
+    kernel(tail="open('checker', 'w').write(str(os.getppid()))")
+    report = verify("mine.py", shapes="mb4096ic2048oc2048", jobs=1, observer=Interrupter())
+    checker = Path("checker").read_text()
+    assert report.interrupted
+    assert int(checker) != os.getpid()
+    assert not is_alive(checker)
 
 
 def test_time_ends_a_run_in_the_middle_of_a_slow_call(kernel):

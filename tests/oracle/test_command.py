@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import kernelgate
 from kernelgate import verify
 from kernelgate.cli.main import main
 from kernelgate.problems import Linear, Workload
@@ -83,7 +85,8 @@ def test_an_accepted_contract_applies(kernel):
     [
         ("verify absent.py", "no file"),
         ("verify no_such_module", "no backend"),
-        ("verify broken.py", "ZeroDivisionError"),
+        ("verify broken.py", "broken.py, line 1: ZeroDivisionError"),
+        ("verify mine.c", "give a .py file that calls it"),
         ("verify empty.py", "nothing to check"),
         ("verify mine.py --op conv", "has no function conv"),
         ("verify mine.py --op convv", "not a primitive"),
@@ -102,6 +105,7 @@ def test_bad_usage_names_the_cause(kernel, line, complaint):
     kernel()
     Path("broken.py").write_text("1 / 0")
     Path("empty.py").write_text("")
+    Path("mine.c").write_text("")
     result = run(line + " --jobs 1" * line.startswith("verify"))
     assert result.exit_code == 2
     assert complaint in result.output
@@ -130,6 +134,11 @@ def test_the_plugin_makes_an_item_for_each_dtype(kernel):
         "import pytest\n"
         "@pytest.mark.kernelgate('mine.py', cases=20, jobs=1)\n"
         "def test_gate(kernelgate): kernelgate()\n"
+        "@pytest.mark.kernelgate('mine.py', dtypes='f32')\n"
+        "def test_no_call(kernelgate): pass\n"
+        "@pytest.mark.kernelgate('mine.py')\n"
+        "def test_no_fixture(): pass\n"
+        "def test_unmarked(): pass\n"
     )
     plugin = ["--disable-plugin-autoload", "-p", "kernelgate.oracle.pytest_plugin", "--kernelgate-seed=1"]
     output = subprocess.run(
@@ -138,6 +147,9 @@ def test_the_plugin_makes_an_item_for_each_dtype(kernel):
     assert "test_gate[linear-f32] PASSED" in output
     assert "test_gate[linear-f16] FAILED" in output
     assert "kernelgate replay kg1:linear:f16" in output
+    assert "test_no_call[linear-f32] FAILED" in output
+    assert "test_no_fixture FAILED" in output
+    assert "test_unmarked PASSED" in output
 
 
 def test_the_plugin_and_the_declaration_load_nothing_heavy():
@@ -146,3 +158,45 @@ def test_the_plugin_and_the_declaration_load_nothing_heavy():
         "print({'hypothesis', 'scipy', 'rich', 'kernelgate.oracle.cases'} & sys.modules.keys())"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_an_exception_names_the_kernels_own_line(kernel):
+    kernel("np.pad(y, -1)")
+    assert "called from mine.py:15" in run("replay kg1:linear:f32:mb1ic1oc1 mine.py").output
+
+
+def test_the_lazy_names_are_listed():
+    assert {"verify", "supports", "assert_correct", "conv"} <= set(dir(kernelgate))
+
+
+def test_swapped_arguments_are_named():
+    x = np.ones((2, 2), np.float32)
+    with pytest.raises(ValueError, match="op is of type ndarray"):
+        kernelgate.assert_correct("linear", x @ x.T, x, x)
+
+
+def test_a_replay_that_passes_names_its_backend():
+    assert run("replay kg1:linear:f32:mb1ic1oc1").output.endswith(" on optimized\n")
+
+
+def test_a_kernel_for_images_is_told_what_to_declare_and_what_was_not_varied():
+    Path("flat.py").write_text(
+        "import kernelgate\n"
+        "def conv(x, w, pad=0):\n"
+        "    n, c, rows, columns = x.shape\n"
+        "    return kernelgate.conv(x, w, padding=pad)\n"
+    )
+    output = run(f"verify flat.py {QUICK} --max-findings 1").output
+    assert "supports(rank=2)" in output
+    assert "no parameter of that name: stride, padding, dilation, groups, bias, activation" in output
+
+
+def test_the_plugin_names_a_missing_backend_without_a_traceback():
+    Path("test_mine.py").write_text(
+        "import pytest\n@pytest.mark.kernelgate('absent.py')\ndef test_gate(kernelgate): kernelgate()\n"
+    )
+    plugin = ["--disable-plugin-autoload", "-p", "kernelgate.oracle.pytest_plugin"]
+    result = subprocess.run([sys.executable, "-m", "pytest", *plugin], capture_output=True, text=True)
+    assert result.returncode == 2
+    assert "test_gate: there is no file" in result.stdout
+    assert "Traceback" not in result.stdout

@@ -22,6 +22,11 @@ def first(backend, **options):
     return finding
 
 
+def test_a_case_whose_shrinking_was_cut_short_says_so(kernel, monkeypatch):
+    monkeypatch.setattr("kernelgate.oracle.diagnosis.triage._SHRINK_SECONDS", -1)
+    assert "shrinking ran out of time" in first(kernel(TAIL)).message
+
+
 def test_a_right_kernel_passes(kernel):
     report = search(kernel(dtypes=["f32", "bf16", "f16"]))
     assert (report.passed, report.checked, report.skipped) == (True, 300, 0)
