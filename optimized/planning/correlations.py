@@ -76,9 +76,7 @@ def correlations(job: Job, backward: bool) -> list[Job]:
 def transposed(job: Job, backward: bool) -> list[Job]:
     """The planar kernel's form: backward data as it is, or a stride-1 convolution with its filter flipped."""
     if backward:
-        target = job.target
-        for axis, window in enumerate(job.windows, start=D):
-            target = target.sliced(axis, range(window.size))
+        target = job.visible_target
         swapped = replace(job, target=target, group_in=job.group_out, group_out=job.group_in)
         return [replace(swapped, weights=_transposed_weights(job))] if target.elements else []
     job = without_skipped_inputs(job)

@@ -7,7 +7,7 @@ from functools import cached_property
 from math import prod
 
 from ...problems import Axis
-from .views import C, Record, Slot, View
+from .views import C, D, Record, Slot, View
 
 # What the micro-kernel multiplies in each 32 bits: an f32, two s16, or four bytes.
 Word = IntEnum("Word", "FLOAT PAIR QUAD", start=0)
@@ -131,6 +131,19 @@ class Job(Record):
     @property
     def has_padding(self) -> bool:
         return any(window.interior < window.outputs for window in self.windows)
+
+    @property
+    def is_backward(self) -> bool:
+        """For a sweep: its targets are the windows' inputs."""
+        return self.pooling in (Pooling.ROUTE, Pooling.SPREAD, Pooling.FILTER_BACK)
+
+    @property
+    def visible_target(self) -> View:
+        """Of a backward pass: the inputs that negative padding has not cropped from the end."""
+        target = self.target
+        for axis, window in enumerate(self.windows, start=D):
+            target = target.sliced(axis, range(window.size))
+        return target
 
     def can_step_back(self, lanes: int) -> bool:
         """Post-ops work in place, and would treat the overlap twice."""

@@ -44,7 +44,7 @@ def _copy_cycles(machine: Machine, view: View, rows: float, columns: float) -> f
 
 def _task_cycles(job: Job, machine: Machine, division: Division) -> float:
     block, window = division.mean_block, job.windows[2]
-    backward = job.pooling >= Pooling.ROUTE
+    backward = job.is_backward
     shrink = window.stride if backward else 1  # from the target to the smaller tensor
     steps = (block[H] + (window.kernel - 1) / (1 if backward else window.stride)) / shrink
     strips = ceil(block[W] / machine.lanes / shrink)
@@ -70,7 +70,7 @@ def _task_cycles(job: Job, machine: Machine, division: Division) -> float:
 def _blocks(job: Job, machine: Machine, size: tuple[int, ...]) -> Iterator[dict[int, int]]:
     """Ever fewer planes, or as many of their rows as stay in the first-level cache."""
     columns = min(size[W], _LONGEST_ROW)
-    row = 4 * columns * (1 if job.pooling >= Pooling.ROUTE else job.windows[2].stride ** 2)
+    row = 4 * columns * (1 if job.is_backward else job.windows[2].stride ** 2)
     rows = min(max(machine.cache // 32 // row, _FEWEST_ROWS), size[H])
     for planes in (512, 128, 32, 16, 8, 4, 2, 1):
         if planes < 4 * size[N] * size[C]:
@@ -80,7 +80,7 @@ def _blocks(job: Job, machine: Machine, size: tuple[int, ...]) -> Iterator[dict[
 def along_planes(job: Job, machine: Machine, teams: int = 0) -> Step:
     """With teams, it is a filter's gradient."""
     size, lanes = job.target.size, machine.lanes
-    strip = lanes * (job.windows[2].stride if job.pooling >= Pooling.ROUTE else 1)
+    strip = lanes * (job.windows[2].stride if job.is_backward else 1)
     job = job.with_outputs(_as_planes).writing_in_place(size[W] % lanes == 0)
     whole_strips = size[W] >= strip and (size[W] % lanes == 0 or not _has_second_pass(job))
     job = replace(

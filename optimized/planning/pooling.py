@@ -6,7 +6,7 @@ from dataclasses import replace
 from . import cost
 from .integer import as_floats
 from .jobs import Job, Panels, Pooling
-from .packing import panel_step
+from .packing import clear_step, panel_step
 from .planes import along_planes
 from .request import Machine, Request, Schedule, Step
 from .shares import round_up
@@ -35,12 +35,8 @@ def depthwise_gradient(job: Job, request: Request, sweep: Sweep = across_channel
     return cost.cheapest(sweep(job, machine, teams) for teams in counts)
 
 
-def pool(request: Request, separable: bool = False, sweep: Sweep = across_channels) -> Schedule:
-    job = replace(request.job, separable=separable, panels=Panels(taps=request.job.taps))
-    if job.pooling != Pooling.ROUTE or job.indices.slot != Slot.X:
-        return Schedule((sweep(job, request.machine),))
-
-    # No indices were given, and x stands in their place: a forward pass finds them first.
+def _index_search(job: Job, machine: Machine, sweep: Sweep) -> tuple[Step, View]:
+    """No indices were given, and x stands in their place: a forward pass finds them first."""
     size, index_type = job.source.size, Type.U8 if job.taps <= 255 else Type.S32
     order = (N, C, D, H, W) if sweep is along_planes else (N, D, H, W, C)
     found = View(Slot.SHARED, index_type, size)
@@ -53,9 +49,22 @@ def pool(request: Request, separable: bool = False, sweep: Sweep = across_channe
         pooling=Pooling.ARGMAX,
     )
     if sweep is along_planes:
-        search = along_planes(forward, request.machine)
-    else:
-        searches = (replace(forward, separable=apart) for apart in (False, True))
-        search = cost.cheapest(across_channels(each, request.machine) for each in searches)
-    backward = sweep(replace(job, indices=found), request.machine)
-    return Schedule((search, replace(backward, waits=True)), found.elements * found.item_size)
+        return along_planes(forward, machine), found
+    return cost.cheapest(
+        across_channels(replace(forward, separable=each), machine) for each in (False, True)
+    ), found
+
+
+def pool(request: Request, separable: bool = False, sweep: Sweep = across_channels) -> Schedule:
+    machine, steps, shared = request.machine, [], 0
+    job = replace(request.job, separable=separable, panels=Panels(taps=request.job.taps))
+    if job.is_backward and (visible := job.visible_target).elements < job.target.elements:
+        steps.append(clear_step(job.target, machine))  # a window may hang over cropped inputs, but skips them
+        job = replace(job, target=visible)
+    if job.target.elements == 0:
+        return Schedule(tuple(steps))
+    if job.pooling == Pooling.ROUTE and job.indices.slot == Slot.X:
+        search, found = _index_search(job, machine, sweep)
+        steps.append(search)
+        job, shared = replace(job, indices=found), found.elements * found.item_size
+    return Schedule((*steps, replace(sweep(job, machine), waits=True)), shared)

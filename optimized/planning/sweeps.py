@@ -26,7 +26,7 @@ _SCAN_TERMS = 5  # a scan of any length costs as much as this many
 def _held_and_terms(job: Job, division: Division) -> tuple[list[float], list[float]]:
     """By axis: the source positions under a task, and those under one target."""
     blocks = zip(division.mean_block[D : W + 1], job.windows, strict=True)
-    if job.pooling >= Pooling.ROUTE:
+    if job.is_backward:
         held = [min((size + w.span(1) - 1) / w.stride, w.outputs) for size, w in blocks]
         return held, [min(w.kernel / w.stride, w.outputs) for w in job.windows]
     return [min(w.span(size), w.size) for size, w in blocks], [min(w.kernel, w.size) for w in job.windows]
@@ -38,7 +38,7 @@ def _term_cycles(job: Job, division: Division) -> float:
     kernels, strides = ((3, 5), (1, 2)) if job.pooling in _FILTERS else ((3,), (1,))
     if down.kernel not in kernels or down.dilation > 1:
         return alone
-    if down.stride not in strides or (down.stride > 1 and job.pooling >= Pooling.ROUTE):
+    if down.stride not in strides or (down.stride > 1 and job.is_backward):
         return alone
     banded = max(1 - (down.kernel - 1) / down.stride / division.extents[H], 0)
     return alone + (shared - alone) * banded * (1 - 1 / max(division.mean_block[H], 1))
@@ -67,6 +67,9 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
     stored = inputs * (prepares + (not job.source.in_place)) + pixels * (not job.target.in_place)
     if kernel == "scatter":
         cycles, stored = inputs * (2 * channels + 12) + vectors * 4 * pixels, 2 * inputs + pixels
+        # Each task lists every tap, and reserves a margin for all the windows that reach it.
+        margin = prod(w.span(max(size, 1)) for size, w in zip(held, job.windows, strict=True))
+        cycles += 6 * job.taps + division.mean_block[N] * margin * vectors / 2
     else:
         passes, per_term = _passes(job, division), _term_cycles(job, division)
         if kernel == "filter_gradient":
@@ -90,7 +93,7 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
 
 
 def _usable(view: View, whole_vectors: bool) -> View:
-    if view.block[C] and view.type == Type.F32:
+    if view.block == (0, 16, 0, 0, 0) and view.channels_adjacent and view.type == Type.F32:
         return replace(view, in_place=True)  # a block is whole vectors, and tasks do not cross blocks
     return view.usable(whole_vectors)
 

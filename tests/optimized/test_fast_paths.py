@@ -92,3 +92,21 @@ def test_a_tiny_call_gives_the_bits_of_a_whole_team(rng):
     plan = kernelgate.plan("conv_backward_weights", x, dy, **options)
     assert np.array_equal(kernelgate.conv_backward_weights(x, dy, **options), plan(x, dy))
     assert plan.granted_threads == 3
+
+
+@pytest.mark.parametrize("blocks", [(4, 4), (1, 4), (2, 16), (4, 1)])
+def test_images_in_a_blocked_layout_meant_for_weights(rng, blocks):
+    x, w = rng.integers(-3, 4, (8, 16, 6, 6)).astype(np.float32), np.ones((16, 1, 3, 3), np.float32)
+    packed = kernelgate.pack(x, "KCRSck", blocks)
+    assert np.array_equal(
+        kernelgate.max_pool(packed, kernel_size=2).unpack(), reference.max_pool(x, kernel_size=2)
+    )
+    y = kernelgate.conv(packed, w, groups=16, force=Force("sweep"))
+    assert np.array_equal(y.unpack(), reference.conv(x, w, groups=16))
+
+
+def test_a_window_that_is_nearly_all_padding_takes_little_scratch():
+    x = np.ones((1, 8, 8, 64), np.float32).transpose(0, 3, 1, 2)
+    plan = kernelgate.plan("max_pool_backward", x, x, kernel_size=1001, stride=1, padding=500)
+    assert plan(x, x)[0, 0, 0, 0] == 64
+    assert plan.scratch_bytes < 2**20

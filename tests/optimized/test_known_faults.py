@@ -26,6 +26,17 @@ def test_an_empty_window_passes_no_gradient(isa, strategy):
     assert not kernelgate.max_pool_backward(x, x, **window, force=Force(strategy, isa)).any()
 
 
+@pytest.mark.parametrize("strategy", ["window", "planes", "scatter"])
+def test_a_window_that_hangs_over_cropped_inputs_gives_them_no_gradient(isa, strategy):
+    dy, x = np.ones((1, 1, 8, 8), np.float32), np.ones((1, 1, 16, 16), np.float32)
+    window = {"kernel_size": 2, "padding": [(0, -1)] * 2, "ceil_mode": True, "force": Force(strategy, isa)}
+    dx = kernelgate.max_pool_backward(dy, x, indices=np.full(dy.shape, 3, np.uint8), **window)
+    assert dx.sum() == 49
+    if strategy != "scatter":
+        dx = kernelgate.avg_pool_backward(dy, input_shape=x.shape, **window)
+        assert dx[..., :15, :15].sum() == dx.sum() == 64
+
+
 def test_int8_pairs_do_not_saturate(isa):
     x, w = np.full((1, 2, 1, 1), 255, np.uint8), np.full((1, 2, 1, 1), 127, np.int8)
     assert kernelgate.conv_int8(x, w, scale=1 / 512, force=Force(isa=isa)).item() == 127

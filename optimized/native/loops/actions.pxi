@@ -18,7 +18,11 @@ cdef inline vf identity(int action) noexcept nogil:
 
 
 cdef inline vf combine(int action, vf earlier, vf later) noexcept nogil:
-    return earlier + later if action == ADDING else vmax(later, earlier)
+    if action == ADDING:
+        return earlier + later
+    return vmax(later, earlier) if action == HASTY_MAXIMUM else vselect(
+        vis_nan(later), later, vmax(later, earlier)
+    )
 
 
 cdef inline void take_larger(vf* best, vf* index, vf x, vf x_index, vi first) noexcept nogil:
@@ -42,3 +46,7 @@ cdef inline int action_of(int pooling) noexcept nogil:
     if pooling == AVERAGE or pooling == SPREAD:
         return ADDING
     return ROUTING if pooling == ROUTE else HASTY_MAXIMUM if pooling == MAXIMUM else INDEXED_MAXIMUM
+
+
+cdef inline bint is_backward(int pooling) noexcept nogil:
+    return pooling == ROUTE or pooling == SPREAD or pooling == FILTER_BACK

@@ -176,7 +176,7 @@ cdef bint apply_post_ops(const Job* job, const Patch* sums, Region region, Scrat
     cdef vi overflow = visplat(0)
     cdef Patch target = patch_of(scratch, &job.target)
     cdef bint simple = is_simple(e), stores = simple and e.integer and p.width >= VECTOR
-    stores &= item_size(target.type) == 1 and target.stride[C] == 1 and not job.target.block[C]
+    stores &= item_size(target.type) == 1 and target.stride[C] == 1 and not is_blocked(&job.target)
     p.bytes_step = target.stride[W] if stores else 0
     for n in range(region.span[N].start, region.span[N].stop):
         for d in range(region.span[D].start, region.span[D].stop):

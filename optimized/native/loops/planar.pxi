@@ -58,7 +58,7 @@ cdef i64 weave_phases(const Planar* x, const View* view, Region region, Scratch*
     cdef i64 c = region.span[C].start, w = region.span[W].start
     cdef i64 steps = length(region.span[W]) - ceil_div(LANES, planes)
     cdef Patch target = patch_of(scratch, view)
-    if target.type != F32 or target.stride[C] != 4 or target.stride[W] != 4 * planes or view.block[C]:
+    if target.type != F32 or target.stride[C] != 4 or target.stride[W] != 4 * planes or is_blocked(view):
         return 0
     if not 3 <= planes <= LANES or steps < LANES or has_post_ops(&x.job.epilogue):
         return 0

@@ -189,7 +189,7 @@ cdef void planes(const Job* job, const Task* task, Scratch* scratch) noexcept no
     """Kernel."""
     cdef Planes shares, p = start_planes(job, task, scratch)
     cdef int mode = job.pooling
-    cdef Roll roll = Roll(action_of(mode), job.windows[2].kernel, job.windows[2].stride, mode >= ROUTE)
+    cdef Roll roll = Roll(action_of(mode), job.windows[2].kernel, job.windows[2].stride, is_backward(mode))
     if mode == ROUTE:
         p.indices = fetch(scratch, SECOND_BIN, &job.indices, p.held, float_rows())
     elif mode == ARGMAX:

@@ -1,7 +1,7 @@
 # Pooling and small depthwise filters, forward and backward: one sweep over whole windows, or one per axis.
 
 cdef inline Region sources_of(const Job* job, Region targets) noexcept nogil:
-    return outputs_over(job, targets) if job.pooling >= ROUTE else inputs_of(job, targets, False)
+    return outputs_over(job, targets) if is_backward(job.pooling) else inputs_of(job, targets, False)
 
 
 cdef void reach_forward(const Window* w, Span outputs, Reach* table, SweepAxis* axis) noexcept nogil:
@@ -19,19 +19,23 @@ cdef void reach_backward(
     const Window* w, Span inputs, Span outputs, Reach* table, SweepAxis* axis
 ) noexcept nogil:
     """The outputs that cover an input are evenly spaced, and so are their taps."""
-    cdef i64 common = w.stride, other = w.dilation, output, tap, position
+    cdef i64 common = w.stride, other = w.dilation, position, padded, reach = (w.kernel - 1) * w.dilation
     while other:
         common, other = other, common % other
     axis.step, axis.tap_step = w.dilation // common, -(w.stride // common)
-    memset(table + inputs.start, 0, length(inputs) * sizeof(Reach))
-    cdef Span taps
-    for output in range(outputs.start, outputs.stop):
-        taps = taps_inside(w, output, overlap(inputs, Span(0, w.size)))
-        for tap in range(taps.start, taps.stop):
-            position = output * w.stride - w.before + tap * w.dilation
-            if table[position].count == 0:
-                table[position].first, table[position].tap = output, tap
-            table[position].count += 1
+    cdef Span over
+    for position in range(inputs.start, inputs.stop):
+        padded = position + w.before
+        over = steps_inside(Span(padded, padded + 1), 0, reach, w.stride, outputs)
+        # Under dilation the input may fall between two taps: go on to where the nearer could meet it.
+        while w.dilation > 1 and length(over) and (padded - over.start * w.stride) % w.dilation:
+            other = (padded - over.start * w.stride) // w.dilation
+            over.start = ceil_div(padded - other * w.dilation, w.stride)
+        table[position] = Reach(
+            over.start,
+            ceil_div(length(over), axis.step) if position < w.size else 0,
+            ceil_div(padded - over.start * w.stride, w.dilation),
+        )
 
 
 cdef void plan_axes(
@@ -44,7 +48,7 @@ cdef void plan_axes(
     for axis in range(2, -1, -1):
         span = region.span[D + axis]
         axes[axis].reach, axes[axis].tap_weight = table - span.start, weight
-        if job.pooling >= ROUTE:
+        if is_backward(job.pooling):
             reach_backward(&job.windows[axis], span, held.span[D + axis], table - span.start, &axes[axis])
         else:
             reach_forward(&job.windows[axis], span, table - span.start, &axes[axis])

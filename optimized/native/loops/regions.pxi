@@ -9,7 +9,8 @@ cdef struct Patch:
     i64 stride[5]
 
 cdef enum:  # each thread's scratch bins
-    SOURCE_BIN, SECOND_BIN, SUMS_BIN, WORK_BIN, SPARE_BIN, ROWS_BIN, BATCH_BIN, ZEROS_BIN
+    SOURCE_BIN, SECOND_BIN, SUMS_BIN, WORK_BIN, SPARE_BIN, ROWS_BIN, BATCH_BIN
+    BRIEF_BIN  # zeros, or what else one loop needs and then drops
     OPERAND_BINS  # and the four after it
 
 

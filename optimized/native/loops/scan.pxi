@@ -17,14 +17,15 @@ cdef enum:
 cdef int axis_to_scan(const Sweep* s) noexcept nogil:
     """The only axis that the sweep reduces, if its windows overlap enough; otherwise -1."""
     cdef int axis, found = -1
-    cdef Span lengths, positions
+    cdef Lengths lengths
+    cdef Span positions
     cdef i64 longest = 0
-    for axis in range(3 if s.action == ADDING or s.action == HASTY_MAXIMUM else 0):
+    for axis in range(3 if ADDING <= s.action <= CAREFUL_MAXIMUM else 0):
         lengths = reach_lengths(s, axis)
-        if lengths.start != 1 or lengths.stop != 1:
+        if lengths.shortest != 1 or lengths.longest != 1:
             if found >= 0:
                 return -1
-            found, longest = axis, lengths.stop
+            found, longest = axis, lengths.longest
     if found < 0 or s.axes[found].step != 1:
         return -1
     positions = s.region.span[D + found]
@@ -114,7 +115,7 @@ cdef vi scan(const Sweep* s, int axis, Scratch* scratch) noexcept nogil:
     cdef i64 position[3]
     cdef int other
     cdef vi suspect = visplat(0)
-    line.suffixes = reserve(scratch, BATCH_BIN, reach_lengths(s, axis).stop * SCAN_VECTORS * VECTOR)
+    line.suffixes = reserve(scratch, BATCH_BIN, reach_lengths(s, axis).longest * SCAN_VECTORS * VECTOR)
     starts.span[D + axis] = Span(0, 1)
     for n in range(span[N].start, span[N].stop):
         for d in range(span[D].start, span[D].stop):
@@ -129,6 +130,8 @@ cdef vi scan(const Sweep* s, int axis, Scratch* scratch) noexcept nogil:
                     line.source = at(&s.source.values, n, c, position[0], position[1], position[2])
                     if s.action == ADDING:
                         scan_line(ADDING, &line)
+                    elif s.action == CAREFUL_MAXIMUM:
+                        scan_line(CAREFUL_MAXIMUM, &line)
                     else:
                         suspect |= scan_line(HASTY_MAXIMUM, &line)
     return suspect

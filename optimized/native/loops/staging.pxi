@@ -24,6 +24,11 @@ cdef Patch patch_of(Scratch* scratch, const View* view) noexcept nogil:
     return patch
 
 
+cdef inline bint is_blocked(const View* view) noexcept nogil:
+    cdef const i64* block = view.block
+    return block[N] or block[C] or block[D] or block[H] or block[W]
+
+
 cdef Patch patch_in_place(Scratch* scratch, const View* view, const Region* region) noexcept nogil:
     """For a region within one block of channels."""
     cdef Patch patch = patch_of(scratch, view)
@@ -117,7 +122,7 @@ cdef Patch open_target(Scratch* scratch, const View* view, const Region* region)
 
 
 cdef address zeros(Scratch* scratch, i64 size) noexcept nogil:
-    return <address>memset(<void*>reserve(scratch, ZEROS_BIN, size), 0, size)
+    return <address>memset(<void*>reserve(scratch, BRIEF_BIN, size), 0, size)
 
 
 cdef void clear(const Job* job, const Task* task, Scratch* scratch) noexcept nogil:

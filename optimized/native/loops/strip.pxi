@@ -76,7 +76,7 @@ cdef inline void load_taps(Roll roll, const Strip* s, address row, vf* x) noexce
 
 cdef inline void pool_row(Roll roll, const Strip* s, OpenRows* o, vf* x, int newest) noexcept nogil:
     """`newest` is the row's tap in the first open row's window."""
-    cdef int t, a, action = roll.action, phases = rows_out(roll)
+    cdef int t, a, phase, action = roll.action, phases = rows_out(roll)
     cdef vf index = vsplat(-INFINITY), seen = x[0]
     for t in range(roll.taps - 1, -1, -1):
         if action == HASTY_MAXIMUM and t:
@@ -98,8 +98,8 @@ cdef inline void pool_row(Roll roll, const Strip* s, OpenRows* o, vf* x, int new
                 vgreater(vsplat(0), o.indices[a]),
             )
         elif t >= 0:
-            for t in range(phases):
-                o.values[a][t] = combine(action, o.values[a][t], x[t])
+            for phase in range(phases):
+                o.values[a][phase] = combine(action, o.values[a][phase], x[phase])
 
 
 cdef inline void feed_row(

@@ -6,6 +6,10 @@ cdef struct Reach:  # what one target position reduces along one axis
     i64 count
     i64 tap  # that links it to `first`
 
+cdef struct Lengths:
+    i64 shortest
+    i64 longest
+
 cdef struct SweepAxis:
     const Reach* reach  # by target position; NULL leaves the axis as it is
     i64 step
@@ -32,14 +36,13 @@ cdef inline Reach reach_at(const SweepAxis* axis, i64 position) noexcept nogil:
     return axis.reach[position] if axis.reach != NULL else Reach(position, 1, 0)
 
 
-cdef Span reach_lengths(const Sweep* s, int axis) noexcept nogil:
-    """The shortest and the longest."""
+cdef Lengths reach_lengths(const Sweep* s, int axis) noexcept nogil:
     cdef Span positions = s.region.span[D + axis]
     cdef i64 i, count = reach_at(&s.axes[axis], positions.start).count
-    cdef Span lengths = Span(count, count)
+    cdef Lengths lengths = Lengths(count, count)
     for i in range(positions.start, positions.stop):
         count = reach_at(&s.axes[axis], i).count
-        lengths = Span(min(lengths.start, count), max(lengths.stop, count))
+        lengths = Lengths(min(lengths.shortest, count), max(lengths.longest, count))
     return lengths
 
 
@@ -64,11 +67,11 @@ cdef inline Term term_of(const Sweep* s, int axis, Reach reach, i64 i) noexcept 
 cdef Band start_bands(const Sweep* s, Scratch* scratch) noexcept nogil:
     """What all rows have in common."""
     cdef Span row = s.region.span[W]
-    cdef Pixel* pixels = <Pixel*>reserve(scratch, ZEROS_BIN, length(row) * sizeof(Pixel))
+    cdef Pixel* pixels = <Pixel*>reserve(scratch, BRIEF_BIN, length(row) * sizeof(Pixel))
     cdef const i64* values = s.target.values.stride
     cdef const i64* indices = s.target.indices.stride
     cdef Reach reach
-    cdef i64 w, lines = reach_lengths(s, 0).stop * reach_lengths(s, 1).stop
+    cdef i64 w, lines = reach_lengths(s, 0).longest * reach_lengths(s, 1).longest
     for w in range(row.start, row.stop):
         reach = reach_at(&s.axes[2], w)
         pixels[w - row.start] = Pixel(
@@ -140,4 +143,4 @@ cdef void sweep(Sweep* s, Scratch* scratch) noexcept nogil:
     cdef int axis = axis_to_scan(s)
     if any_negative(sweep_rows(s, scratch) if axis < 0 else scan(s, axis, scratch)):
         s.action = CAREFUL_MAXIMUM
-        sweep_rows(s, scratch)
+        sweep(s, scratch)

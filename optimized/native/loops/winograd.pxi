@@ -149,7 +149,7 @@ cdef void transform_filters(
     cdef i64 words = length(filters.span[C]), size = words * p.width * 4
     cdef address taps[9]
     cdef address points[POINTS * POINTS]
-    list_evenly(taps, reserve(scratch, ZEROS_BIN, 9 * size), size, 9)
+    list_evenly(taps, reserve(scratch, BRIEF_BIN, 9 * size), size, 9)
     list_evenly(points, first, panel_row(p, 0, 1, 0), p.taps)
     cdef Patch patch = panel_patch(&filters, taps[0], p.width, words)
     if matrix != FILTER_ADJOINT:
