@@ -72,6 +72,7 @@ def bench(
 
     Exit status: 0 all rows were right, 1 some were not, 2 nothing could be timed.
     """
+    from ..oracle.cases.case import check_size
     from ..oracle.isolation.pool import available_cores
     from ..reports.results import bench_json
     from ..reports.tables import Output
@@ -89,6 +90,8 @@ def bench(
         for row in rows:
             output.line(f"{row.family:11}{row.workload.name:32} {row.name}")
         return
+    for row in rows:
+        check_size(row.workload.problem)
     if json_path:
         check_writable(json_path)
 

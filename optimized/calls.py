@@ -8,7 +8,6 @@ import numpy as np
 
 from ..problems import (
     ACTIVATIONS,
-    DTYPES,
     FLOATS,
     Array,
     Axis,
@@ -129,9 +128,13 @@ class Call:
         )
 
 
-def check_operand(name: str, operand: object, dtypes: Collection[str]) -> None:
+def _check_tensor(name: str, operand: object) -> None:
     if not isinstance(operand, np.ndarray | Blocked):
         raise DTypeError(f"{name} is a {type(operand).__name__}; give a NumPy array")
+
+
+def check_operand(name: str, operand: Tensor, dtypes: Collection[str]) -> None:
+    _check_tensor(name, operand)
     resolve_dtype(name, operand.dtype, dtypes)
 
 
@@ -144,7 +147,7 @@ def check_floats(**operands: Tensor) -> None:
 
 
 def _check_out(out: Tensor, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    check_operand("out", out, DTYPES)
+    _check_tensor("out", out)
     if out.dtype != dtype:
         raise DTypeError(
             f"out has dtype {out.dtype}, but the result is {dtype}; give that type, or set out_dtype"

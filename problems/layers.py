@@ -105,8 +105,14 @@ class Conv(_Windowed):
     ) -> "Conv":
         batch, channels, *sizes = image_shape(x_name, x_shape)
         _check_rank("w", w_shape, x_name, x_shape)
+        groups = whole_number("groups", groups)
+        if channels != w_shape[1] * groups == sizes[-1]:
+            raise ProblemError(
+                f"{x_name} has shape {tuple(x_shape)}, so {channels} channels, but w and groups={groups} "
+                f"take {sizes[-1]}; if its channels come last, pass the view np.moveaxis(x, -1, 1)"
+            )
         axes = make_axes(sizes, tuple(w_shape[2:]), stride, padding, dilation)
-        problem = cls(batch, channels, w_shape[0], axes, whole_number("groups", groups))
+        problem = cls(batch, channels, w_shape[0], axes, groups)
         if tuple(w_shape) != problem.w_shape:
             raise ProblemError(
                 f"w has {w_shape[1]} channels per group, but {x_name} has {channels} channels and "
@@ -227,6 +233,10 @@ class Linear:
         for name, shape, form in (("x", x_shape, "(N, C)"), ("w", w_shape, "(K, C)")):
             if len(shape) != 2:
                 raise ProblemError(f"{name} has shape {tuple(shape)}; reshape it to {form}")
+        if w_shape[1] != x_shape[1] == w_shape[0]:
+            raise ProblemError(
+                f"w has shape {tuple(w_shape)}, but x has {x_shape[1]} inputs; w is (K, C), so pass w.T"
+            )
         problem = cls(x_shape[0], x_shape[1], w_shape[0])
         check_shape("w", w_shape, problem.w_shape)
         return problem

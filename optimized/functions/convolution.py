@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...problems import Array, Conv, Padding, PerAxis, ProblemError, check_choice
+from ...problems import DTYPES, Array, Conv, DTypeError, Padding, PerAxis, ProblemError, check_choice
 from ..blocked import Blocked, Blocking, Tensor
 from ..calls import Call, Layout, check_floats, is_channels_last, layout_of, view_of, windows_of
 from ..planning.jobs import Job
@@ -42,6 +42,8 @@ def conv(
     force: Force | None = None,
 ) -> Call:
     """activation((x * w + bias) * multiply + add), summed in f32 and rounded once."""
+    if getattr(x, "dtype", None) in (DTYPES["u8"], DTYPES["s8"]):
+        raise DTypeError(f"x has dtype {x.dtype}; use conv_int8, or convert x to a float type")
     check_floats(x=x, w=w)
     problem = Conv.forward(x.shape, w.shape, stride, padding, dilation, groups)
     call = Call(problem, threads, force, accuracy)

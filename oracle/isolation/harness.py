@@ -27,6 +27,7 @@ from .memory import Slot, fill_numpy_cache, poison_heap, stir_heap
 _CALLS = {"once": 1, "twice": 2, "reused": 2, "many": 40}
 _MANY_SECONDS = 0.5
 _MOST_RESULTS = 3
+_KEPT_BYTES = 2**26  # the slots of a larger call are not kept for the next one
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,13 @@ class Harness:
             raise GateError(f"the backend's paths_for fails on {problem}: {error!r}") from None
 
     def run(self, request: Request) -> Outcome:
+        try:
+            return self._run(request)
+        finally:
+            if sum(array.nbytes for array in request.arrays.values()) > _KEPT_BYTES:
+                self._slots.clear()
+
+    def _run(self, request: Request) -> Outcome:
         function, outcome = self._functions[request.op][request.path], Outcome()
         try:
             operands = self._place(request)

@@ -39,6 +39,7 @@ def _serve(connection: socket.socket, state: Any) -> None:
             reply = _attempt(function, state, *arguments)
             sys.stdout.flush()
             send(connection, reply)
+            del arguments, reply  # or a large case's arrays would stay through the next one
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException:

@@ -1,14 +1,14 @@
 """Shards for a user's list of problems: each on exact and on random data, through the plain function."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
 from ...problems import DTYPES, Linear, Workload
 from ...problems.formats import ProblemList, read_workloads
 from ...problems.quantization import most_int8_terms
 from ..cases.capability import Capability
-from ..cases.case import Case, elements, row_of
+from ..cases.case import Case, check_size, elements, row_of
 from ..cases.conform import conform, refusal
 from ..cases.quantized import MAX_TERMS
 from ..cases.workloads import case_of, exact_twin, ops_of
@@ -30,6 +30,13 @@ def read_shapes(shapes: Shapes, batch_size: int | None) -> ProblemList:
         return listed
     resized = (replace(each, problem=replace(each.problem, batch=batch_size)) for each in listed.workloads)
     return ProblemList(list(dict.fromkeys(resized)), listed.skipped)
+
+
+def check_sizes(workloads: Iterable[Workload], ops: Container[str]) -> None:
+    """Before any worker starts, so that a refusal is quick."""
+    for workload in workloads:
+        if any(op in ops for op in ops_of(workload)):
+            check_size(workload.problem)
 
 
 def listed_shards(

@@ -26,7 +26,7 @@ from ..isolation.pool import Pool, available_cores
 from ..isolation.sandbox import OutOfTime, Sandbox, Source
 from ..primitives import TABLE, primitive
 from .campaign import Campaign, Observer, StateFile
-from .listed import Shapes, listed_shards, read_shapes
+from .listed import Shapes, check_sizes, listed_shards, read_shapes
 from .records import SAVED_FOLDER, Known, SavedCases, read_known
 from .report import Report
 from .schedule import Schedule
@@ -75,6 +75,7 @@ def verify(
     if shapes is None and batch_size is not None:
         raise GateError("a batch size applies to a list of problems; give shapes too")
     listed = None if shapes is None else read_shapes(shapes, batch_size)
+    check_sizes(listed.workloads if listed else (), asked or TABLE)
     if listed:
         source = replace(source, dtypes=tuple(wanted))
     entries, state_file = read_known(known, source.label), StateFile(state) if state else None

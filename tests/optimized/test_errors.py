@@ -18,6 +18,8 @@ X, W = np.ones((2, 4, 6, 6), np.float32), np.ones((4, 4, 1, 1), np.float32)
         ({"x": X.astype(">f4")}, "x has dtype >f4; use float32"),
         ({"w": W.astype(np.float16)}, "w has dtype float16; use float32"),
         ({"x": X.tolist()}, "x is a list; give a NumPy array"),
+        ({"x": np.ones((2, 6, 6, 4), np.float32)}, "pass the view np.moveaxis(x, -1, 1)"),
+        ({"x": X.astype(np.uint8)}, "use conv_int8"),
         ({"groups": 3}, "groups=3 does not divide the 4 input channels"),
         ({"bias": np.ones(3, np.float32)}, "bias has shape (3,)"),
         ({"add": np.ones((2, 4), np.float32)}, "add has shape (2, 4); give one value per channel"),
@@ -43,6 +45,7 @@ def test_a_bad_argument_is_named_before_out_is_touched(changes, message):
     [
         (np.ones((2, 4, 6, 5), np.float32), "give it the shape (2, 4, 6, 6)"),
         (np.ones(X.shape, np.float16), "out has dtype float16, but the result is float32"),
+        (np.ones(X.shape), "out has dtype float64, but the result is float32"),
         (np.broadcast_to(np.float32(0), X.shape), "out's axes overlap"),
         (np.frombuffer(X.tobytes(), np.float32).reshape(X.shape), "out is read-only"),
     ],
@@ -83,3 +86,8 @@ def test_int8_sums_that_could_overflow_are_refused():
         kernelgate.conv_int8(x, w)
     with pytest.raises(ProblemError, match="overflows int32 once bias is added"):
         kernelgate.conv_int8(x[:, :1], w[:, :1], np.int32([-(2**31)]))
+
+
+def test_transposed_linear_weights_are_recognised():
+    with pytest.raises(ProblemError, match=re.escape("pass w.T")):
+        kernelgate.linear(np.ones((2, 5), np.float32), np.ones((5, 3), np.float32))
