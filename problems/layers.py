@@ -106,17 +106,14 @@ class Conv(_Windowed):
         batch, channels, *sizes = image_shape(x_name, x_shape)
         _check_rank("w", w_shape, x_name, x_shape)
         groups = whole_number("groups", groups)
-        if channels != w_shape[1] * groups == sizes[-1]:
-            raise ProblemError(
-                f"{x_name} has shape {tuple(x_shape)}, so {channels} channels, but w and groups={groups} "
-                f"take {sizes[-1]}; if its channels come last, pass the view np.moveaxis(x, -1, 1)"
-            )
         axes = make_axes(sizes, tuple(w_shape[2:]), stride, padding, dilation)
         problem = cls(batch, channels, w_shape[0], axes, groups)
         if tuple(w_shape) != problem.w_shape:
+            hint = "; if the channels come last, pass the view np.moveaxis(x, -1, 1)"
             raise ProblemError(
                 f"w has {w_shape[1]} channels per group, but {x_name} has {channels} channels and "
                 f"groups={groups}; give w the shape {problem.w_shape}, or change groups"
+                + hint * (sizes[-1] == w_shape[1] * groups)
             )
         return problem
 
