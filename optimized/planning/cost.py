@@ -37,6 +37,11 @@ def copy_cycles(machine: Machine, view: View, pixels: float, channels: float) ->
     return pixels * channels * (0.6 if channels >= machine.lanes else 1.5)
 
 
+def straddling(machine: Machine, source: View) -> float:
+    """The factor on loads of pixels that do not start at whole vectors, and so cross cache lines."""
+    return 1.3 if source.in_place and source.stride[W] % (4 * machine.lanes) else 1
+
+
 def spill_cycles(machine: Machine, size: float, passes: float = 1) -> float:
     """The price of a working set that does not stay in half of the cache."""
     return passes * max(size - machine.cache / 2, 0) * 2 / FAR_BYTES_PER_CYCLE

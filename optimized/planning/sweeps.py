@@ -77,8 +77,8 @@ def _task_cycles(kernel: str, job: Job, machine: Machine, division: Division) ->
         window = 4 * channels * (terms[2] * (terms[1] + 2) + job.taps * (job.pooling in _FILTERS))
         if job.pooling in _FILTERS and window > machine.cache / 20:  # past the first-level cache
             per_term *= 1.4
-        if job.source.in_place and job.source.stride[W] % (4 * machine.lanes) and not job.separable:
-            per_term *= 1.3  # loads straddle cache lines
+        if not job.separable:
+            per_term *= cost.straddling(machine, job.source)
         cycles = sum(targets * (vectors * (count * per_term + 1.5) + count + 4) for targets, count in passes)
         stored += sum(targets for targets, _ in passes[:-1])
     cycles += cost.copy_cycles(machine, job.source, inputs, channels)
