@@ -41,6 +41,15 @@ class Finding:
             family(self.kind) == family(other.kind) and differ_in_sizes and (mine <= theirs or theirs <= mine)
         )
 
+    def may_cover(self, unshrunk: "Finding") -> bool:
+        """Whether more shrinking could have turned that finding into this one."""
+        alike = (self.op, self.cause, family(self.kind)) == (
+            unshrunk.op,
+            unshrunk.cause,
+            family(unshrunk.kind),
+        )
+        return alike and set(self.traits) <= set(unshrunk.traits)
+
 
 def merge(findings: list[Finding], new: Finding) -> bool:
     """Adds a finding to the list, unless it repeats one there. Returns whether it was added."""

@@ -171,6 +171,9 @@ class _Run:
             is_new = False
         else:
             fault = session.triage.diagnose(failure)
+            if time.time() > self._deadline + _GRACE_SECONDS / 2:
+                # Cut short, it keeps traits that it does not need, and would pass for a new fault.
+                fault = next((replace(old, count=1) for old in self._faults if old.may_cover(fault)), fault)
             is_new = merge(self._faults, fault)
         self._has_news |= is_new
         session.seconds_on_repeats += 0 if is_new else time.monotonic() - started

@@ -6,6 +6,7 @@ import pytest
 
 from kernelgate import verify
 from kernelgate.oracle import Case, Finding, replay
+from kernelgate.oracle.search.records import add_known
 
 TAIL = "if k > 16 and k % 16 == 3: y[:, -3:] = 0"
 
@@ -25,6 +26,15 @@ def first(backend, **options):
 def test_a_case_whose_shrinking_was_cut_short_says_so(kernel, monkeypatch):
     monkeypatch.setattr("kernelgate.oracle.diagnosis.triage._SHRINK_SECONDS", -1)
     assert "shrinking ran out of time" in first(kernel(TAIL)).message
+
+
+def test_a_known_fault_met_as_the_time_runs_out_is_not_called_new(kernel, monkeypatch):
+    backend = kernel(TAIL)
+    add_known(None, "mine.py", [first(backend)])
+    monkeypatch.setattr("kernelgate.oracle.search.shard._GRACE_SECONDS", -1e6)
+    report = search(backend, seed=2, cases=1000, time=600)
+    assert [finding.known for finding in report.findings] == [True]
+    assert report.findings[0].count > 1
 
 
 def test_a_right_kernel_passes(kernel):
