@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from ..oracle.storage import check_writable, write_atomically
+from ..oracle.backends import split_attribute
+from ..oracle.storage import check_outputs, write_atomically
 from ..problems import FLOATS, PRIMITIVES
 from ..problems.limits import MAX_THREADS
 from ..reports.bench.families import FAMILIES
@@ -92,8 +93,7 @@ def bench(
         return
     for row in rows:
         check_size(row.workload.problem)
-    if json_path:
-        check_writable(json_path)
+    check_outputs([json_path], (split_attribute(backend)[0], shapes))
 
     from ..reports.bench.runner import run_bench
     from ..reports.bench.terminal import show_bench

@@ -34,7 +34,7 @@ def report(
 
     Exit status: 0 all passed, 1 a regression, a missing row or a finding, 2 nothing could be judged.
     """
-    from ..oracle.storage import write_atomically
+    from ..oracle.storage import check_outputs, write_atomically
     from ..reports import verdict
     from ..reports.bench.terminal import show_bench
     from ..reports.regression.compare import compare_newest
@@ -42,10 +42,9 @@ def report(
     from ..reports.results.reading import read_results
     from ..reports.tables import Output
 
-    if html_path and html_path.resolve() in [path.resolve() for path in (*results, baseline) if path]:
-        raise click.UsageError(
-            f"--html would overwrite the results in {html_path}; give it a file of its own"
-        )
+    check_outputs([html_path], (*results, baseline))
+    if baseline and [path.resolve() for path in results] == [baseline.resolve()]:
+        raise click.UsageError(f"{baseline} is both the results and the baseline; give an earlier run's file")
     runs, output = [read_results(path) for path in dict.fromkeys(results)], Output(markdown)
     comparison = compare_newest(runs, read_results(baseline), min_effect / 100) if baseline else None
     newest = verdict.newest_per_backend(runs)

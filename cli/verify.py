@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
+from ..oracle.backends import split_attribute
 from ..oracle.errors import GateError
 from ..oracle.search import run
 from ..oracle.search.cluster import dask_executor
 from ..oracle.search.records import KNOWN_FILE, SAVED_FOLDER, add_known
-from ..oracle.storage import check_writable, write_atomically
+from ..oracle.storage import check_outputs, write_atomically
 from ..reports.verify.files import as_json, as_junit
 from ..reports.verify.terminal import Terminal
 
@@ -53,8 +54,8 @@ def verify(
     BACKEND is optimized (the default), opencl, torch, torch-cuda, onnxruntime, openvino, jax, a module's
     name or a .py file. Exit status: 0 all passed, 1 findings, 2 bad usage or nothing could be checked.
     """
-    for path in filter(None, (json_file, junit_file, options["state"])):
-        check_writable(path)
+    inputs = (split_attribute(backend)[0], options["shapes"], options["known"] or KNOWN_FILE)
+    check_outputs((json_file, junit_file, options["state"]), inputs)
     if options["shapes"] is not None and options["cases"] is not None:
         raise GateError("--cases limits a search, and --shapes replaces the search; give one of them")
     if update_known and options["known"] and not options["known"].exists():

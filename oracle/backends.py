@@ -66,9 +66,8 @@ def _import_module(name: str) -> Any:
 
 
 def _import_file(path: Path) -> Any:
-    """As `python FILE` would see it, with its neighbours importable, but under a name of its own."""
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    """As `python FILE` would see it, with its neighbours first on the path, but under a name of its own."""
+    sys.path[:] = [str(path.parent), *(entry for entry in sys.path if entry != str(path.parent))]
     is_free = path.stem not in sys.modules and path.stem not in sys.stdlib_module_names
     name = path.stem if is_free and _first_on_path(path) else f"_kernelgate_backend_{path.stem}"
     specification = importlib.util.spec_from_file_location(name, path)

@@ -85,8 +85,10 @@ def kernelgate(request: pytest.FixtureRequest) -> Callable[..., Any]:
             raise KeyboardInterrupt
         lines = [f"{each.kind}: {each.message}\nreplay: {each.replay}" for each in report.new_findings]
         lines += [f"no case reached the path {name}" for name in report.unreached]
-        if lines:
-            pytest.fail("\n\n".join([*lines, f"--kernelgate-seed={report.seed}"]), pytrace=False)
+        if lines or not (report.checked or report.skipped or "shapes" in options):
+            pytest.fail(
+                "\n\n".join([*lines, *report.notes, f"--kernelgate-seed={report.seed}"]), pytrace=False
+            )
         if not report.checked:
             pytest.skip(f"nothing could be checked: {', '.join([*report.skip_reasons, *report.notes])}")
         return report

@@ -1,13 +1,27 @@
 """Writing files that users keep."""
 
 import os
+import re
+import shutil
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
+Location = str | os.PathLike[str]
 
-def write_atomically(path: str | os.PathLike[str], text: str) -> None:
+
+def _descriptor(path: Location) -> int | None:
+    numbered = re.fullmatch(r"(?:/dev|/proc/self)/fd/(\d+)", os.fspath(path))
+    return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(os.fspath(path))
+
+
+def write_atomically(path: Location, text: str) -> None:
     """Readers see the old file or the new one, never a part. Missing folders are made."""
-    if Path(path).is_char_device() or Path(path).is_fifo():  # such as /dev/stdout, which must not be replaced
+    if (descriptor := _descriptor(path)) is not None:  # it may be a log, with more written before and after
+        with open(descriptor, "w", encoding="utf-8", closefd=False) as stream:
+            stream.write(text)
+        return
+    if Path(path).is_char_device() or Path(path).is_fifo():
         Path(path).write_text(text, encoding="utf-8")
         return
     target = Path(path).resolve()
@@ -18,13 +32,22 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> None:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def check_writable(path: str | os.PathLike[str]) -> None:
-    """So that a long run does not end by failing to write its report."""
-    nearest = next(each for each in (Path(path).absolute(), *Path(path).absolute().parents) if each.exists())
-    if not os.access(nearest, os.W_OK) or (nearest != Path(path).absolute() and not nearest.is_dir()):
-        raise OSError(f"cannot write {path}: {nearest} is not a writable folder or file")
+def check_outputs(outputs: Iterable[Location | None], inputs: Iterable[Location | None] = ()) -> None:
+    """So that a long run does not end by failing to write its report, or by writing it over another file."""
+    taken = {os.path.realpath(each) for each in inputs if each and os.path.isfile(each)}
+    for path in (Path(each).absolute() for each in outputs if each and _descriptor(each) is None):
+        nearest = next(each for each in (path, *path.parents) if each.exists())
+        if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+            raise OSError(f"cannot write {path}: {nearest} is not a writable folder or file")
+        if os.path.realpath(path) in taken and not path.is_char_device():
+            raise OSError(
+                f"{path} would be overwritten, but the command also uses it; give each output its own file"
+            )
+        taken.add(os.path.realpath(path))

@@ -35,7 +35,7 @@ def newest_per_backend(runs: Sequence[Run]) -> list[Run]:
                     and other.commit != run.commit
                 )
             }
-            newest[run.backend, run.seed, tuple((row.op, row.dtype) for row in run.rows)] = run
+            newest[run.backend, run.seed, run.shapes, tuple((row.op, row.dtype) for row in run.rows)] = run
     return list(newest.values())
 
 
@@ -50,7 +50,7 @@ def judge_run(run: Run) -> Iterator[Statement]:
             "failed" if new else "passed" if run.checked else "unjudged", f"{run.backend}: {counts}."
         )
         if run.unreached:
-            yield Statement("note", f"{run.backend}: paths never reached: {', '.join(run.unreached)}.")
+            yield Statement("failed", f"{run.backend}: paths never reached: {', '.join(run.unreached)}.")
     else:
         counts = f"{len(run.rows)} rows verified and timed, {len(run.failed)} failed"
         yield Statement(
@@ -58,7 +58,7 @@ def judge_run(run: Run) -> Iterator[Statement]:
             f"{run.facts.backend}: {counts}.",
         )
     if run.interrupted if isinstance(run, VerifyRun) else run.facts.interrupted:
-        yield Statement("note", f"{run.source} is from an interrupted run.")
+        yield Statement("unjudged", f"{run.source} is from an interrupted run.")
 
 
 def judge_comparison(comparison: Comparison, allow_missing: bool, any_machine: bool) -> Iterator[Statement]:

@@ -51,7 +51,11 @@ class Capability:
                 _check_keyword(keyword, value)
             except ValueError as error:
                 raise GateError(f"the declaration of {op}: {error}") from None
-        return cls(op, *_read_signature(primitive(op), function), declared, paths)
+        capability = cls(op, *_read_signature(primitive(op), function), declared, paths)
+        if not capability.dtypes:
+            choices = ", ".join(primitive(op).dtypes)
+            raise GateError(f"the declaration of {op} leaves it no dtype; give some of {choices}")
+        return capability
 
     def allowed(self, keyword: str) -> tuple[Any, ...]:
         """The values declared for a keyword; none if it is free."""

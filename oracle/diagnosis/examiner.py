@@ -62,8 +62,8 @@ class Examiner:
         return self.sandbox.capabilities[case.op]
 
     def __call__(self, case: Case, wait: Wait = "usual") -> Passed | Skipped | Failure:
-        if case.op not in self._warmed:
-            self._warm_up(case)
+        if case.op not in self._warmed and (hang := self._warm_up(case)):
+            return hang
         judge = self._judge_of(case)
         outcome = self.sandbox.run(case, judge.call, wait)
         if outcome.skipped:
@@ -82,14 +82,17 @@ class Examiner:
             return Failure(case, kind, verdict.message, None, verdict.wrong, result, judge, contract)
         return Passed(verdict.budget_used)
 
-    def _warm_up(self, case: Case) -> None:
+    def _warm_up(self, case: Case) -> Failure | None:
         """The first call gets a long timeout, so it goes to a plain problem, which is unlikely to hang."""
         self._warmed.add(case.op)
         problem, _ = parse_descriptor(_PLAIN[type(case.problem)], type(case.problem))
         plain = conform(Case(case.op, case.dtype, problem), self.capability(case))
-        if self.sandbox.run(plain, build_call(plain)).kind:
-            self.sandbox.restart()  # the search will meet this failure for itself
+        outcome = self.sandbox.run(plain, build_call(plain))
+        if outcome.kind:
+            self.sandbox.restart()
         self.sandbox.take_output()
+        # The search will meet any other failure for itself, but may lack the time for a second hang.
+        return Failure(plain, "hang", outcome.message) if outcome.kind == "hang" else None
 
     def _judge_of(self, case: Case) -> Judge:
         """Paths and repeats of one case share its data and its reference."""

@@ -27,6 +27,7 @@ class Finding:
     cause: str | None = None  # the allowance that explains it, or the exception that it raises
     traits: list[str] = field(default_factory=list)  # what the shrunk case cannot do without
     excuses: list[str] = field(default_factory=list)  # every allowance that would explain it
+    is_smallest: bool = False  # it repeats, and shrinking ran to its end
     count: int = 1  # of failing cases that were put down to this fault
 
     def covers(self, other: "Finding") -> bool:

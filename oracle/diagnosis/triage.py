@@ -57,7 +57,7 @@ class Triage:
 
     def diagnose(self, failure: Failure) -> Finding:
         """When time runs out, what is known so far is reported."""
-        origin = failure
+        origin, is_smallest = failure, False
         notes: list[str] = []
         cures: list[str] = []
         capability = self._examine.capability(failure.case)
@@ -72,7 +72,7 @@ class Triage:
                 )
                 deadline = min(time.time() + seconds, self._sandbox.deadline - 0.3)
                 shrinker = Shrinker(failure, capability, self._same_as(failure), deadline)
-                if not shrinker.run():
+                if not (is_smallest := shrinker.run()):
                     notes.append("shrinking ran out of time, so a smaller case may show the same fault")
                 failure = self._settled(shrinker.best, origin, notes)
                 for name in traits_of(failure.case, capability):
@@ -84,7 +84,8 @@ class Triage:
                         "it passes in 2-D; if the kernel is meant only for that: @kernelgate.supports(rank=2)"
                     )
         traits = traits_of(failure.case, capability)
-        return finding_of(failure, self._backend, traits=traits, cures=cures, notes=notes, origin=origin)
+        finding = finding_of(failure, self._backend, traits=traits, cures=cures, notes=notes, origin=origin)
+        return replace(finding, is_smallest=is_smallest and failure.kind not in ("unstable", "hang"))
 
     def describe(self, failure: Failure) -> Finding:
         """The finding for exactly this case."""

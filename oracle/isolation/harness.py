@@ -65,12 +65,17 @@ class Harness:
         self._capabilities: dict[str, Capability] = {}
         for op in TABLE:
             if callable(function := getattr(self._backend, op, None)):
-                has_paths = callable(getattr(self._backend, "paths", None))
-                paths = dict(self._backend.paths(op)) if has_paths else {}
+                paths = self._paths(op)
                 self._functions[op] = {None: function, **paths}
                 self._capabilities[op] = Capability.of(op, function, tuple(paths))
         self._slots: dict[str, Slot] = defaultdict(Slot)
         poison_heap()
+
+    def _paths(self, op: str) -> dict[Any, Callable[..., Any]]:
+        try:
+            return dict(self._backend.paths(op)) if callable(getattr(self._backend, "paths", None)) else {}
+        except Exception as error:
+            raise GateError(f"the backend's paths({op!r}) fails: {error!r}; give {{}} for none") from None
 
     def capabilities(self) -> dict[str, Capability]:
         return self._capabilities
@@ -79,9 +84,12 @@ class Harness:
         if not hasattr(self._backend, "paths_for"):
             return list(self._capabilities[op].paths)
         try:
-            return list(self._backend.paths_for(op, problem, dtype, accuracy))
+            names = list(self._backend.paths_for(op, problem, dtype, accuracy))
         except Exception as error:
             raise GateError(f"the backend's paths_for fails on {problem}: {error!r}") from None
+        if unknown := [name for name in names if name not in self._capabilities[op].paths]:
+            raise GateError(f"the backend's paths_for gives {unknown[0]!r}, which is not in paths({op!r})")
+        return names
 
     def run(self, request: Request) -> Outcome:
         try:

@@ -1,5 +1,6 @@
 """A backend in a child process. Whatever a call does to that process comes back as an outcome."""
 
+import hashlib
 import os
 import platform
 import re
@@ -46,6 +47,14 @@ class Source:
     payload: str | bytes
     search_path: tuple[str, ...]
     dtypes: tuple[str, ...] = tuple(DTYPES)  # loaded up front, so that no call and no fork waits for one
+
+    @property
+    def digest(self) -> str | None:
+        """Of the backend's own file, if it is one. What that imports is not covered."""
+        file = Path(split_attribute(self.label)[0])
+        return (
+            hashlib.sha256(file.read_bytes()).hexdigest() if file.suffix == ".py" and file.is_file() else None
+        )
 
     @classmethod
     def of(cls, backend: Any) -> "Source":

@@ -14,7 +14,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
-from ..diagnosis.finding import Finding, family, merge
+from ..diagnosis.finding import Finding, merge
 from ..errors import GateError
 from ..storage import write_atomically
 from .records import Known, SavedCases
@@ -144,7 +144,7 @@ class Campaign:
             is_listed = reason in self.report.skip_reasons or len(self.report.skip_reasons) < _MOST_REASONS
             self.report.skip(reason if is_listed else "other reasons", count)
         news = [finding for finding in progress.report.findings if self._merge(shard, finding)]
-        if shard.purpose == "known" and progress.position == shard.stop and not progress.failing:
+        if shard.purpose == "known" and progress.position == shard.stop and not progress.has_failed:
             self.report.notes.append(f"a known finding no longer fails, and can be removed: {shard.cases[0]}")
         if news or time.monotonic() - self._stored_at > _SAVE_SECONDS:
             self._store()
@@ -153,7 +153,7 @@ class Campaign:
 
     def _merge(self, shard: Shard, finding: Finding) -> bool:
         if shard.purpose == "known":
-            finding.known |= family(self.known.kinds[shard.cases[0]]) == family(finding.kind)
+            finding.known |= self.known.excuses(shard.cases[0], finding)
         is_new = merge(self.report.findings, finding)
         if is_new and self.saved and not finding.known:
             self.saved.add(finding.case)

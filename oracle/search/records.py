@@ -12,7 +12,8 @@ from typing import Any
 
 from ...problems import FLOATS
 from ..cases.case import Case
-from ..diagnosis.finding import KINDS, Finding
+from ..diagnosis.finding import KINDS, Finding, family
+from ..diagnosis.traits import TRAITS
 from ..errors import GateError
 from ..primitives import TABLE, primitive
 from ..storage import write_atomically
@@ -23,13 +24,32 @@ SAVED_FOLDER = ".kernelgate"
 _SAVED_HEADER = "kernelgate-cases 1"
 _MOST_SAVED = 200
 _MOST_KNOWN_BYTES = 2**24
-_KEYS = {"accept": {"contract", "op", "backend", "note"}, "finding": {"case", "kind", "backend", "note"}}
+_KEYS = {
+    "accept": {"contract", "op", "backend", "note"},
+    "finding": {"case", "kind", "needs", "backend", "note"},
+}
+
+
+@dataclass(frozen=True)
+class KnownFinding:
+    op: str
+    kind: str
+    needs: frozenset[str] | None  # the traits of its shrunk case, where they were recorded
 
 
 @dataclass
 class Known:
     accepted: dict[str, list[Any]] = field(default_factory=dict)  # op -> contracts
-    kinds: dict[str, str] = field(default_factory=dict)  # case -> the kind of its finding
+    findings: dict[str, KnownFinding] = field(default_factory=dict)  # by case
+
+    def excuses(self, case: str, finding: Finding) -> bool:
+        """For what a known case shows today. A fault that needs less than was recorded has spread."""
+        own = self.findings[case]
+        return any(
+            (entry.op, family(entry.kind)) == (finding.op, family(finding.kind))
+            and (entry is own if entry.needs is None else entry.needs <= set(finding.traits))
+            for entry in self.findings.values()
+        )
 
 
 def read_known(path: str | os.PathLike[str] | None, backend: str) -> Known:
@@ -53,9 +73,13 @@ def add_known(path: str | os.PathLike[str] | None, backend: str, findings: list[
     text = file.read_text(encoding="utf-8-sig") if file.exists() else "version = 1\n"
     for finding in findings:
         note = finding.message.splitlines()[0]
-        entry = {"backend": backend, "kind": finding.kind, "case": finding.case, "note": note}
+        entry = {"backend": backend, "kind": finding.kind, "case": finding.case}
+        needs = {"needs": finding.traits} if finding.is_smallest and finding.cause is None else {}
         # JSON's strings are TOML's too, but for the one control character that JSON leaves bare.
-        lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in entry.items())
+        lines = (
+            f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+            for key, value in (entry | needs | {"note": note}).items()
+        )
         text += "\n[[finding]]\n" + "".join(lines).replace("\x7f", "\\u007f")
     write_atomically(file, text)
 
@@ -88,7 +112,12 @@ def _read_entry(table: str, entry: dict[str, Any], known: Known) -> None:
     if table == "finding":
         if entry.get("kind") not in KINDS:
             raise GateError(f"kind is {entry.get('kind')!r}; use one of {', '.join(KINDS)}")
-        known.kinds[str(Case.parse(str(entry["case"])))] = entry["kind"]
+        case, needs = Case.parse(str(entry["case"])), entry.get("needs")
+        if needs is not None and not (isinstance(needs, list) and all(str(name) in TRAITS for name in needs)):
+            raise GateError(f"needs is {needs!r}; give a list of some of {', '.join(map(repr, TRAITS))}")
+        known.findings[str(case)] = KnownFinding(
+            case.op, entry["kind"], None if needs is None else frozenset(needs)
+        )
         return
     for dtype in (*FLOATS, "u8", "s8"):
         contract_for(entry["contract"], dtype)

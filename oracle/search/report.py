@@ -37,6 +37,7 @@ class Report:
     seed: int
     datetime: str
     commit: str | None = None
+    shapes: str | None = None  # a digest of the listed problems
     seconds: float = 0.0
     interrupted: bool = False
     skip_reasons: dict[str, int] = field(default_factory=dict)

@@ -80,10 +80,11 @@ def verify(
         source = replace(source, dtypes=tuple(wanted))
     entries, state_file = read_known(known, source.label), StateFile(state) if state else None
     report = _first_report(source, seed, state_file)
+    report.shapes = hashlib.sha256(repr(listed).encode()).hexdigest() if listed else None
+    counted = report.checked + report.skipped
     if state_file:
-        digest = listed and hashlib.sha256(repr(listed).encode()).hexdigest()
-        scope = {"backend": source.label, "ops": sorted(asked), "dtypes": sorted(wanted), "shapes": digest}
-        state_file.check_scope(scope | {"seed": report.seed})
+        scope = {"backend": source.label, "ops": sorted(asked), "dtypes": sorted(wanted)}
+        state_file.check_scope(scope | {"shapes": report.shapes, "seed": report.seed, "code": source.digest})
     job = Job(uuid.uuid4().hex, source, report.seed, entries.accepted, shrink)
     earlier, slots = report.seconds, jobs or available_cores()
     observer.started(report)
@@ -127,11 +128,13 @@ def verify(
             )  # fmt: skip
             campaign.run(executor, slots, deadline)
             if not campaign.has_enough:
-                _account_for_the_rest(campaign, capabilities)
+                _account_for_the_rest(campaign, capabilities, is_late=clock.time() >= deadline)
         except KeyboardInterrupt:
             report.interrupted = True
         except OutOfTime:
             report.notes.append("the time ran out while the backend was loading")
+    if counted and counted == report.checked + report.skipped:
+        report.notes.append(f"no case ran now: every count comes from {state}")
     order = {name: index for index, name in enumerate((*TABLE, *_ALL_DTYPES))}
     report.rows.sort(key=lambda row: (order[row.op], order[row.dtype]))
     report.seconds = earlier + clock.time() - started
@@ -253,7 +256,7 @@ def _first_shards(
     is_search: bool,
 ) -> Iterator[Shard]:
     # Known findings run in any dtype: a fault that was shrunk to f32 must be recognised in a bf16 run.
-    for case in map(Case.parse, known.kinds):
+    for case in map(Case.parse, known.findings):
         if case.op in searched and not _obstacle(case, capabilities):
             yield Shard(case.op, "known", stop=1, cases=(str(case),))
     earlier = saved.read() if saved and is_search else []
@@ -266,17 +269,19 @@ def _first_shards(
             yield Shard(op, "tour", dtypes=dtypes)
 
 
-def _account_for_the_rest(campaign: Campaign, capabilities: dict[str, Capability]) -> None:
-    """Listed problems that time did not reach, and paths that no case did."""
+def _account_for_the_rest(campaign: Campaign, capabilities: dict[str, Capability], is_late: bool) -> None:
+    """Listed problems that time did not reach, and functions and paths that no case did."""
     report, schedule = campaign.report, campaign.schedule
     for shard in schedule.waiting + schedule.running:
         for text in shard.cases[shard.start :] if shard.purpose == "listed" else ():
             report.row(shard.op, row_of(Case.parse(text).dtype)).skipped += 1
             report.skip("the time ran out")
-    if not report.checked and not report.skipped:
-        report.notes.append(
-            "no call returned in time" if schedule.dtypes else "the list has nothing for this backend"
-        )
+    if not (report.checked or report.skipped or schedule.dtypes):
+        report.notes.append("the list has nothing for this backend")
+    answered = {row.op for row in report.rows if row.checked or row.skipped}
+    for op in (op for op in schedule.dtypes if is_late and op not in answered):
+        report.notes.append(f"no call to {op} returned in time; it hangs, or needs a longer run")
+        report.unreached.append(f"{op} (function)")
     reached = {f"{row.op} {path}" for row in report.rows for path in row.paths}
     for op, dtypes in schedule.dtypes.items():
         names = [f"{op} {path}" for path in capabilities[op].paths]

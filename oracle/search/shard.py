@@ -47,7 +47,7 @@ class Progress:
     position: int  # of the first case that was not run
     seconds: float = 0.0
     offered: set[str] = field(default_factory=set)  # the paths that could have run some case
-    failing: dict[str, str] = field(default_factory=dict)  # for each listed case that failed, its kind
+    has_failed: bool = False
 
 
 def describe(job: Job, deadline: float) -> dict[str, Capability]:
@@ -150,13 +150,14 @@ class _Run:
                 row.use_budget(result.budget_used)
                 continue
             row.failed += 1
-            self._progress.failing[str(case)] = self._account_for(result).kind
+            self._progress.has_failed = True
+            self._account_for(result)
             break
         if not has_run:
             row.skipped += 1
             self._report.skip(reason)
 
-    def _account_for(self, failure: Failure) -> Finding:
+    def _account_for(self, failure: Failure) -> None:
         session, started = self._session, time.monotonic()
         session.sandbox.deadline = self._deadline + _GRACE_SECONDS
         fault = None
@@ -178,7 +179,6 @@ class _Run:
         self._has_news |= is_new
         session.seconds_on_repeats += 0 if is_new else time.monotonic() - started
         session.sandbox.deadline = self._deadline
-        return fault
 
 
 def _use_one_blas_thread() -> None:

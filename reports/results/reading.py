@@ -8,14 +8,16 @@ from pathlib import Path
 import msgspec
 
 from ...oracle.errors import GateError
-from . import bench_json, verify
+from ...oracle.search.report import FORMAT as VERIFY_FORMAT
+from ...oracle.search.report import VERSION as VERIFY_VERSION
+from . import bench_json
 from .bench import BenchRun
 from .verify import VerifyRun
 
 Run = BenchRun | VerifyRun
 _VERSIONS = {
     bench_json.FORMAT: ("format_version", bench_json.VERSION),
-    verify.FORMAT: ("version", verify.VERSION),
+    VERIFY_FORMAT: ("version", VERIFY_VERSION),
 }
 
 
@@ -42,7 +44,7 @@ def read_results(path: Path) -> Run:
         )
     try:
         run: Run
-        if kind == verify.FORMAT:
+        if kind == VERIFY_FORMAT:
             run = replace(msgspec.convert(raw, VerifyRun), source=str(path))
         else:
             run = bench_json.from_document(raw, str(path))

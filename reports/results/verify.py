@@ -7,8 +7,6 @@ from msgspec import Meta
 
 from .bench import Count
 
-FORMAT, VERSION = "kernelgate-verify", 1
-
 
 @dataclass(frozen=True)
 class ErrorMap:
@@ -49,6 +47,7 @@ class VerifyRun:
     findings: list[Finding]
     seed: int | None = None
     commit: str | None = None
+    shapes: str | None = None
     interrupted: bool = False
     skip_reasons: dict[str, Count] = field(default_factory=dict)
     unreached: list[str] = field(default_factory=list)

@@ -34,7 +34,7 @@ def test_every_part_is_drawn_offline_and_names_stay_text(
 def test_results_of_one_kind_are_enough(command, document, simulated_rows, verify_document, save, tmp_path):
     rows = simulated_rows(0, 1)
     rows[0].peers = []
-    for run in (document(rows), verify_document | {"findings": []}):
+    for run in (document(rows), verify_document | {"findings": [], "unreached": []}):
         assert command("report", save("run.json", run), "--html", "new/page.html").exit_code == 0
         assert "<h1>Passed</h1>" in (tmp_path / "new/page.html").read_text()
 

@@ -78,10 +78,21 @@ def test_ratios_shares_and_means(document, simulated_rows):
 
 
 def test_only_the_newest_commit_decides(command, verify_document, save):
-    fixed = verify_document | {"findings": [], "commit": "b2", "datetime": "2026-01-02T00:00:00+00:00"}
+    fixed = verify_document | {
+        "findings": [],
+        "unreached": [],
+        "commit": "b2",
+        "datetime": "2026-01-02T00:00:00+00:00",
+    }
     shard = fixed | {"commit": "a1", "seed": 2}
     assert command("report", save("a.json", verify_document), save("b.json", fixed)).exit_code == 0
     assert command("report", save("a.json", verify_document), save("b.json", shard)).exit_code == 1
+
+
+def test_a_run_that_verify_did_not_pass_is_not_passed_here(command, verify_document, save):
+    clean = verify_document | {"findings": [], "unreached": []}
+    assert command("report", save("a.json", clean | {"unreached": ["conv x"]})).exit_code == 1
+    assert command("report", save("a.json", clean | {"interrupted": True})).exit_code == 2
 
 
 def test_names_stay_text_in_markdown_and_the_terminal(command, document, simulated_rows, save):

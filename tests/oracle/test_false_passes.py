@@ -1,0 +1,123 @@
+"""Ways in which a broken kernel could leave CI green, or a run could cost its user a file."""
+
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from kernelgate import verify
+from kernelgate.cli.main import main
+
+QUICK = "--seed 1 --cases 200 --jobs 1 --no-saved"
+SLEEPER = "\ndef conv_backward_bias(dy):\n    time.sleep(1000)\n"
+
+
+def run(line):
+    result = CliRunner().invoke(main, shlex.split(line))
+    assert isinstance(result.exception, SystemExit | None), result.exception
+    return result
+
+
+def test_a_function_that_never_returns_does_not_pass_beside_one_that_does(kernel):
+    kernel(tail=SLEEPER)
+    result = run("verify mine.py --time 4 --jobs 2 --no-saved")
+    assert result.exit_code != 0
+    assert "no call to conv_backward_bias returned in time" in result.output
+
+
+def test_a_hang_in_the_first_call_is_a_finding(kernel, monkeypatch):
+    monkeypatch.setattr("kernelgate.oracle.isolation.pace._FIRST_CALL_SECONDS", 0)
+    with ThreadPoolExecutor(1) as thread:
+        report = verify(kernel("time.sleep(1000)", timeout=4), executor=thread, jobs=1, time=7.5, saved=None)
+    assert [finding.kind for finding in report.findings] == ["hang"]
+
+
+def test_pytest_fails_a_kernel_that_never_returns(kernel):
+    kernel("time.sleep(1000)")
+    Path("test_it.py").write_text(
+        "import pytest\n@pytest.mark.kernelgate('mine.py', time=2)\n"
+        "def test_it(kernelgate):\n    kernelgate()\n"
+    )
+    command = "-m pytest -q -p no:kernelgate -p kernelgate.oracle.pytest_plugin test_it.py"
+    result = subprocess.run([sys.executable, *command.split()], capture_output=True, text=True)
+    assert "1 failed" in result.stdout
+
+
+def test_a_backend_imports_its_own_neighbour(kernel):
+    Path("new").mkdir()
+    Path(kernel("y[:] = 0")).rename("new/impl.py")
+    Path(kernel()).rename("impl.py")
+    Path("new/backend.py").write_text("from impl import linear\n")
+    assert run(f"verify new/backend.py {QUICK}").exit_code == 1
+
+
+def test_a_known_fault_does_not_excuse_one_that_has_spread(kernel):
+    kernel("if k > 4: y[:, 4] = 7")
+    assert run(f"verify mine.py {QUICK} --update-known").exit_code == 0
+    assert run(f"verify mine.py {QUICK}").exit_code == 0
+    kernel("y[:] = 7")
+    assert run(f"verify mine.py {QUICK}").exit_code == 1
+    assert run(f"verify mine.py {QUICK} --update-known").exit_code == 0
+    assert run(f"verify mine.py {QUICK}").exit_code == 0
+
+
+def test_report_keeps_each_list_of_one_seed(kernel):
+    kernel("if k > 4: y[:, 4] = 7")
+    assert run("verify mine.py --seed 1 --shapes mb1ic2oc9 --json a.json").exit_code == 1
+    assert run("verify mine.py --seed 1 --shapes mb1ic2oc3 --json b.json").exit_code == 0
+    assert run("report a.json b.json").exit_code == 1
+
+
+def test_a_finished_campaign_does_not_vouch_for_changed_code(kernel):
+    kernel()
+    assert "no case ran now" not in run(f"verify mine.py {QUICK} --state s.json").output
+    assert "no case ran now" in run(f"verify mine.py {QUICK} --state s.json").output
+    kernel("y[:] = 0")
+    result = run(f"verify mine.py {QUICK} --state s.json")
+    assert (result.exit_code, "with other code" in result.output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["verify mine.py --json mine.py", "verify mine.py --state c --json c", "bench mine.py --json mine.py"],
+)
+def test_an_output_never_replaces_a_file_in_use(kernel, line):
+    before = Path(kernel()).read_text()
+    result = run(line)
+    assert (result.exit_code, "would be overwritten" in result.output) == (2, True)
+    assert Path("mine.py").read_text() == before
+
+
+def test_a_report_to_stdout_joins_the_log_and_a_file_keeps_its_mode(kernel):
+    kernel()
+    Path("ci.log").write_text("earlier\n")
+    Path("r.xml").touch(mode=0o600)
+    with Path("ci.log").open("a") as log:
+        line = f"-m kernelgate verify mine.py {QUICK} --json /dev/stdout --junit r.xml"
+        subprocess.run([sys.executable, *line.split()], stdout=log, check=True)
+    text = Path("ci.log").read_text()
+    assert text.startswith("earlier\n")
+    assert "kernelgate-verify" in text
+    assert "200 cases checked" in text
+    assert Path("r.xml").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("tail", "message"),
+    [
+        ("@kernelgate.supports(dtypes=['f32'])\ndef conv_int8(x, w): pass", "leaves it no dtype"),
+        ("def paths(op): return {}[op]", "paths('linear') fails: KeyError"),
+        (
+            "def paths(op): return {'a': linear}\ndef paths_for(*_): return ['b']",
+            "gives 'b', which is not in",
+        ),
+    ],
+)
+def test_a_mistake_in_a_backend_is_named(kernel, tail, message):
+    kernel(tail=f"\n{tail}\n")
+    result = run(f"verify mine.py {QUICK}")
+    assert (result.exit_code, message in result.output) == (2, True)
