@@ -109,11 +109,11 @@ class Conv(_Windowed):
         axes = make_axes(sizes, tuple(w_shape[2:]), stride, padding, dilation)
         problem = cls(batch, channels, w_shape[0], axes, groups)
         if tuple(w_shape) != problem.w_shape:
-            hint = "; if the channels come last, pass the view np.moveaxis(x, -1, 1)"
+            may_be_last = sizes[-1] == w_shape[1] * groups
+            hint = "; if the channels come last, pass the view np.moveaxis(x, -1, 1)" * may_be_last
             raise ProblemError(
                 f"w has {w_shape[1]} channels per group, but {x_name} has {channels} channels and "
-                f"groups={groups}; give w the shape {problem.w_shape}, or change groups"
-                + hint * (sizes[-1] == w_shape[1] * groups)
+                f"groups={groups}; give w the shape {problem.w_shape}, or change groups{hint}"
             )
         return problem
 
