@@ -42,15 +42,17 @@ def admissible(sums: Sums, contract: Contract) -> Admissible:
     radius = sums.radius(addends, contract)
     if "winograd" in contract and has_winograd_form(call):
         radius = radius + winograd_radius(sums) + (sums.terms + 2) * U * addends
+    free: Array | bool = False  # outputs that may be anything
     if call.primitive.model == "routed":
         # The gradients that an input may take are rounded as they add up, like those that it must take.
-        radius = radius + routing_radius(call, contract) * (1 + sums.terms * U)
+        doubt = routing_radius(call, contract)
+        radius = radius + doubt * (1 + sums.terms * U)
+        free = np.isinf(doubt)  # it may take a gradient that is not finite, or leave that to another input
     is_sharp = isinstance(radius, float)
     low, high = (sums.value, sums.value) if is_sharp else (sums.value - radius, sums.value + radius)
 
-    free: Array | bool = False  # outputs that may be anything
     if contract and not is_sharp:
-        free = np.isinf(radius) & ~np.isnan(sums.value)
+        free = free | (np.isinf(radius) & ~np.isnan(sums.value))
     if call.nature == "any":
         free = free | _may_overflow(sums, radius, addends, operands)
     if call.primitive.model == "maximum":

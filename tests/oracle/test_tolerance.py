@@ -247,3 +247,12 @@ def test_a_large_batch_is_judged_in_slices(op, monkeypatch):
     assert peak < trial.arrays[0].nbytes
     result[-1, 1, 2, 0] += 1
     assert f"[{len(result) - 1}, 1, 2, 0]" in trial.judge(result)
+
+
+@pytest.mark.parametrize("gradient", [np.nan, np.inf, -np.inf])
+def test_either_nan_of_a_window_may_take_a_gradient_that_is_not_finite(gradient):
+    x, dy = np.float32([[[np.nan, np.nan, 1, 2]]]), np.float32([[[gradient, gradient]]])
+    for dx in ([gradient, 0, 0, gradient], [0, gradient, 0, gradient]):
+        assert_correct(np.float32([[dx]]), "max_pool_backward", dy, x, kernel_size=2)
+    with pytest.raises(AssertionError):  # the second window leaves no choice
+        assert_correct(np.float32([[[gradient, 0, gradient, 0]]]), "max_pool_backward", dy, x, kernel_size=2)
