@@ -47,6 +47,11 @@ def spill_cycles(machine: Machine, size: float, passes: float = 1) -> float:
     return passes * max(size - machine.cache / 2, 0) * 2 / FAR_BYTES_PER_CYCLE
 
 
+def merging_cycles(job: Job, machine: Machine, teams: int) -> float:
+    """To add up the teams' copies of a gradient."""
+    return teams * job.panels.size / 8 / machine.threads
+
+
 def while_streaming(cycles: float, size: float) -> float:
     """Reading weights in order from beyond the cache mostly overlaps with the arithmetic."""
     reading = size / FAR_BYTES_PER_CYCLE / 1.4

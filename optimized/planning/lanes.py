@@ -78,7 +78,7 @@ def _best(kernel: str, job: Job, machine: Machine, shape: Callable[[Division], D
             units = {C: chunk if job.steps_back else 16}  # to step back, a task needs all channels
             division = shape(Division(extents | {C: channels}, blocks | {C: chunk}, machine.threads, units))
             cycles = division.longest_share * _task_cycles(job, machine, division, useful)
-            cycles += division.teams * job.panels.size / 8 / machine.threads
+            cycles += cost.merging_cycles(job, machine, division.teams)
             whole_rows = division.mean_block[C] == channels and division.mean_block[W] == extents[W]
             return Step(kernel, streaming if whole_rows else job, division, cycles)
 

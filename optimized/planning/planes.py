@@ -93,7 +93,7 @@ def along_planes(job: Job, machine: Machine, teams: int = 0) -> Step:
     def price(blocks: dict[int, int]) -> Step:
         division = Division(dict(enumerate(size)), blocks, machine.threads, {W: lanes}, teams=teams)
         cycles = division.longest_share * _task_cycles(job, machine, division)
-        merging = teams * job.panels.size / 8 / machine.threads
+        merging = cost.merging_cycles(job, machine, teams)
         return Step("planes_gradient" if teams else "planes", job, division, cycles + merging)
 
     return cost.best_blocking(_blocks(job, machine, size), price)

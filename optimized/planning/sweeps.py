@@ -120,7 +120,7 @@ def across_channels(job: Job, machine: Machine, teams: int = 0, kernel: str = "p
                 extents | {C: channels}, blocks | {C: chunk}, machine.threads, units, teams=teams
             )
             cycles = division.longest_share * _task_cycles(kernel, job, machine, division)
-            return Step(kernel, job, division, cycles + teams * job.panels.size / 8 / machine.threads)
+            return Step(kernel, job, division, cycles + cost.merging_cycles(job, machine, teams))
 
         return cost.best_blocking(cost.pixel_blocks(extents, 4096), price)
 

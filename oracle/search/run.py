@@ -1,7 +1,6 @@
 """`verify` and `replay`."""
 
 import hashlib
-import os
 import secrets
 import subprocess
 import time as clock
@@ -25,6 +24,7 @@ from ..errors import GateError
 from ..isolation.pool import Pool, available_cores
 from ..isolation.sandbox import OutOfTime, Sandbox, Source
 from ..primitives import TABLE, primitive
+from ..storage import Location
 from .campaign import Campaign, Observer, StateFile
 from .listed import Shapes, check_sizes, listed_shards, read_shapes
 from .records import SAVED_FOLDER, Known, SavedCases, read_known
@@ -32,8 +32,6 @@ from .report import Report
 from .schedule import Schedule
 from .session import Job, Session, abandon_sessions, close_sessions
 from .shard import Shard, describe
-
-Location = str | os.PathLike[str]
 
 _CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1200, 4000, 60.0
 _MOST_THREADS = 4

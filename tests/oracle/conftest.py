@@ -1,6 +1,10 @@
+import shlex
 import textwrap
 
 import pytest
+from click.testing import CliRunner
+
+from kernelgate.cli.main import main
 
 # A right f32 kernel; a test's lines run on `y` just before it returns.
 _LINEAR = """\
@@ -26,6 +30,18 @@ def linear(x, w, bias=None, {parameters}):
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run():
+    """Runs a command line, which must not end in a traceback."""
+
+    def invoke(line):
+        result = CliRunner().invoke(main, shlex.split(line))
+        assert isinstance(result.exception, SystemExit | None), result.exception
+        return result
+
+    return invoke
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The command as a team uses it: reports, saved cases, known findings, lists, and pytest."""
 
 import json
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +8,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import kernelgate
 from kernelgate import verify
-from kernelgate.cli.main import main
 from kernelgate.problems import Linear, Workload
 from kernelgate.problems.formats import ProblemList
 
@@ -21,13 +18,7 @@ FAULT = "if k > 4: y[:, 4] = 7"
 QUICK = "--seed 1 --cases 60 --jobs 1"
 
 
-def run(line):
-    result = CliRunner().invoke(main, shlex.split(line))
-    assert isinstance(result.exception, SystemExit | None), result.exception
-    return result
-
-
-def test_a_failure_is_reported_three_ways_and_replays(kernel):
+def test_a_failure_is_reported_three_ways_and_replays(run, kernel):
     kernel("if k > 4: raise ValueError('<b>[red]\\x1b[2J</b> & more')")
     result = run(f"verify mine.py {QUICK} --json out/r.json --junit out/r.xml")
     assert result.exit_code == 1
@@ -51,14 +42,14 @@ def test_a_seed_repeats_a_run_on_any_number_of_workers(kernel):
     assert one.skip_reasons == two.skip_reasons != other.skip_reasons
 
 
-def test_a_saved_case_is_tried_first(kernel):
+def test_a_saved_case_is_tried_first(run, kernel):
     kernel("if (k, c) == (11, 13): y = y + 1")
     assert run("verify mine.py --shapes mb2ic13oc11 --jobs 1").exit_code == 1
     assert run("verify mine.py --cases 1 --seed 1 --jobs 1").exit_code == 1
     assert run("verify mine.py --cases 1 --seed 1 --jobs 1 --no-saved").exit_code == 0
 
 
-def test_known_findings_pass_and_new_ones_fail(kernel):
+def test_known_findings_pass_and_new_ones_fail(run, kernel):
     kernel(FAULT)
     assert run(f"verify mine.py {QUICK} --update-known").exit_code == 0
     known = Path("kernelgate-known.toml")
@@ -72,7 +63,7 @@ def test_known_findings_pass_and_new_ones_fail(kernel):
     assert "no longer fails" in run(f"verify mine.py {QUICK}").output
 
 
-def test_an_accepted_contract_applies(kernel):
+def test_an_accepted_contract_applies(run, kernel):
     kernel("y[np.abs(y) < 2.0**-126] = 0")
     case = "kg1:linear:f32:mb4ic2oc4:data=subnormal"
     assert "CONVENTION" in run(f"replay {case} mine.py").output
@@ -101,7 +92,7 @@ def test_an_accepted_contract_applies(kernel):
         ("replay kg1:linear:bf16:mb1ic1oc1 mine.py", "does not take bf16"),
     ],
 )
-def test_bad_usage_names_the_cause(kernel, line, complaint):
+def test_bad_usage_names_the_cause(run, kernel, line, complaint):
     kernel()
     Path("broken.py").write_text("1 / 0")
     Path("empty.py").write_text("")
@@ -111,7 +102,7 @@ def test_bad_usage_names_the_cause(kernel, line, complaint):
     assert complaint in result.output
 
 
-def test_a_run_that_checks_nothing_does_not_pass(kernel):
+def test_a_run_that_checks_nothing_does_not_pass(run, kernel):
     kernel("raise NotImplementedError")
     assert run(f"verify mine.py {QUICK}").exit_code == 2
 
@@ -160,7 +151,7 @@ def test_the_plugin_and_the_declaration_load_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
 
 
-def test_an_exception_names_the_kernels_own_line(kernel):
+def test_an_exception_names_the_kernels_own_line(run, kernel):
     kernel("np.pad(y, -1)")
     assert "called from mine.py:15" in run("replay kg1:linear:f32:mb1ic1oc1 mine.py").output
 
@@ -175,11 +166,15 @@ def test_swapped_arguments_are_named():
         kernelgate.assert_correct("linear", x @ x.T, x, x)
 
 
-def test_a_replay_that_passes_names_its_backend():
+def test_a_replay_that_passes_names_its_backend(
+    run,
+):
     assert run("replay kg1:linear:f32:mb1ic1oc1").output.endswith(" on optimized\n")
 
 
-def test_a_kernel_for_images_is_told_what_to_declare_and_what_was_not_varied():
+def test_a_kernel_for_images_is_told_what_to_declare_and_what_was_not_varied(
+    run,
+):
     Path("flat.py").write_text(
         "import kernelgate\n"
         "def conv(x, w, pad=0):\n"

@@ -1,28 +1,19 @@
 """Ways in which a broken kernel could leave CI green, or a run could cost its user a file."""
 
-import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from kernelgate import verify
-from kernelgate.cli.main import main
 
 QUICK = "--seed 1 --cases 200 --jobs 1 --no-saved"
 SLEEPER = "\ndef conv_backward_bias(dy):\n    time.sleep(1000)\n"
 
 
-def run(line):
-    result = CliRunner().invoke(main, shlex.split(line))
-    assert isinstance(result.exception, SystemExit | None), result.exception
-    return result
-
-
-def test_a_function_that_never_returns_does_not_pass_beside_one_that_does(kernel):
+def test_a_function_that_never_returns_does_not_pass_beside_one_that_does(run, kernel):
     kernel(tail=SLEEPER)
     result = run("verify mine.py --time 4 --jobs 2 --no-saved")
     assert result.exit_code != 0
@@ -47,7 +38,7 @@ def test_pytest_fails_a_kernel_that_never_returns(kernel):
     assert "1 failed" in result.stdout
 
 
-def test_a_backend_imports_its_own_neighbour(kernel):
+def test_a_backend_imports_its_own_neighbour(run, kernel):
     Path("new").mkdir()
     Path(kernel("y[:] = 0")).rename("new/impl.py")
     Path(kernel()).rename("impl.py")
@@ -55,7 +46,7 @@ def test_a_backend_imports_its_own_neighbour(kernel):
     assert run(f"verify new/backend.py {QUICK}").exit_code == 1
 
 
-def test_a_known_fault_does_not_excuse_one_that_has_spread(kernel):
+def test_a_known_fault_does_not_excuse_one_that_has_spread(run, kernel):
     kernel("if k > 4: y[:, 4] = 7")
     assert run(f"verify mine.py {QUICK} --update-known").exit_code == 0
     assert run(f"verify mine.py {QUICK}").exit_code == 0
@@ -65,14 +56,14 @@ def test_a_known_fault_does_not_excuse_one_that_has_spread(kernel):
     assert run(f"verify mine.py {QUICK}").exit_code == 0
 
 
-def test_report_keeps_each_list_of_one_seed(kernel):
+def test_report_keeps_each_list_of_one_seed(run, kernel):
     kernel("if k > 4: y[:, 4] = 7")
     assert run("verify mine.py --seed 1 --shapes mb1ic2oc9 --json a.json").exit_code == 1
     assert run("verify mine.py --seed 1 --shapes mb1ic2oc3 --json b.json").exit_code == 0
     assert run("report a.json b.json").exit_code == 1
 
 
-def test_a_finished_campaign_does_not_vouch_for_changed_code(kernel):
+def test_a_finished_campaign_does_not_vouch_for_changed_code(run, kernel):
     kernel()
     assert "no case ran now" not in run(f"verify mine.py {QUICK} --state s.json").output
     assert "no case ran now" in run(f"verify mine.py {QUICK} --state s.json").output
@@ -85,7 +76,7 @@ def test_a_finished_campaign_does_not_vouch_for_changed_code(kernel):
     "line",
     ["verify mine.py --json mine.py", "verify mine.py --state c --json c", "bench mine.py --json mine.py"],
 )
-def test_an_output_never_replaces_a_file_in_use(kernel, line):
+def test_an_output_never_replaces_a_file_in_use(run, kernel, line):
     before = Path(kernel()).read_text()
     result = run(line)
     assert (result.exit_code, "would be overwritten" in result.output) == (2, True)
@@ -117,7 +108,7 @@ def test_a_report_to_stdout_joins_the_log_and_a_file_keeps_its_mode(kernel):
         ),
     ],
 )
-def test_a_mistake_in_a_backend_is_named(kernel, tail, message):
+def test_a_mistake_in_a_backend_is_named(run, kernel, tail, message):
     kernel(tail=f"\n{tail}\n")
     result = run(f"verify mine.py {QUICK}")
     assert (result.exit_code, message in result.output) == (2, True)
