@@ -1,12 +1,17 @@
 """The gate: draws cases, runs a backend on them in isolation, judges each result and explains failures.
 
-    primitives   the table of what the gate knows about each primitive
-    cases/       cases, their text, their data, and the Hypothesis strategies
-    tolerance/   the admissible values of each output, and the contracts that widen them
-    isolation/   the child process in which a kernel runs
-    diagnosis/   shrinking a failure, naming its kind, telling faults apart
-    search/      a whole run: shards, executors, saved cases, known findings
-    adapters/    other libraries as backends
+Each folder imports only those above it:
+
+    model/        what an operation is: geometry, tensors, settings; a case, a call, a capability
+    data/         the operands that a case stands for
+    bounds/       the admissible values of each output, and the contracts that widen them
+    operations/   all that the gate knows about each family of operations
+    cases/        the grammar of cases, its Hypothesis strategy, and the cases of listed problems
+    devices/      where operands live: placed, poisoned, handed over and inspected
+    isolation/    the child process in which a kernel runs
+    diagnosis/    shrinking a failure, naming its cause, telling faults apart
+    search/       a whole run: the engine, shards, executors, saved cases, known findings
+    adapters/     other libraries as backends
 
 Names load on first use, so that a kernel's own process imports little.
 """
@@ -15,39 +20,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .assertions import Case as Case
     from .assertions import Trial as Trial
     from .assertions import assert_correct as assert_correct
+    from .assertions import assert_kernel as assert_kernel
     from .assertions import build as build
     from .assertions import check_function as check_function
     from .assertions import make_call as make_call
     from .assertions import make_trials as make_trials
-    from .assertions import trial_for as trial_for
     from .backends import load_backend as load_backend
-    from .cases.case import Case as Case
     from .declaration import supports as supports
-    from .diagnosis.finding import Finding as Finding
     from .errors import GateError as GateError
-    from .search.report import Report as Report
+    from .errors import Inconclusive as Inconclusive
+    from .search.run import Finding as Finding
+    from .search.run import Report as Report
     from .search.run import replay as replay
     from .search.run import verify as verify
 
-_HOMES = {
-    "Case": "cases.case",
-    "GateError": "errors",
-    "assert_correct": "assertions",
-    "check_function": "assertions",
-    "load_backend": "backends",
-    "make_call": "assertions",
-    "make_trials": "assertions",
-    "trial_for": "assertions",
-    "Trial": "assertions",
-    "Finding": "diagnosis.finding",
-    "Report": "search.report",
-    "build": "assertions",
-    "replay": "search.run",
-    "verify": "search.run",
-    "supports": "declaration",
+_NAMES = {
+    "assertions": "Case Trial assert_correct assert_kernel build check_function make_call make_trials",
+    "backends": "load_backend",
+    "declaration": "supports",
+    "errors": "GateError Inconclusive",
+    "search.run": "Finding Report replay verify",
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 __all__ = list(_HOMES)
 
 

@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from .. import reference
 from ..problems import DTYPES, Array, Workload, dtype_name, resolve_dtype, spread_over_output
-from .cases.call import Call
-from .cases.capability import Capability
-from .cases.case import Case
-from .cases.data import build_call
-from .cases.layouts import lay_out
-from .cases.workloads import case_of, exact_twin, ops_of
-from .errors import GateError
-from .interop import to_numpy
-from .primitives import Primitive, primitive
-from .tolerance.contracts import ALLOWANCES, contract_for
-from .tolerance.judge import Judge
+from .backends import as_result
+from .bounds.contracts import ALLOWANCES, TELLING, contract_for
+from .bounds.judge import Judge
+from .cases.listed import case_for, case_of, exact_twin, ops_of, telling_cases
+from .devices.interop import copy_like, to_numpy
+from .diagnosis.causes import with_cause
+from .diagnosis.examiner import Failure, judged
+from .diagnosis.explain import contract_text
+from .diagnosis.location import describe_location
+from .errors import GateError, Inconclusive
+from .model.call import Call
+from .model.capability import Capability
+from .model.case import Case
+from .model.layouts import lay_out
+from .model.operation import Operation, operation
 
-_ARRAY_OPTIONS = ("bias", "multiply", "add", "indices")
+_REMEDY = "kernelgate.assert_kernel(function, op, *operands, **options) checks it on data that can"
 
 
 class Trial:
@@ -35,57 +38,98 @@ class Trial:
         """Why this result of `function(*arrays, **options)` is wrong; None if it is right."""
         return self._judge(to_numpy(result), self._contract).message
 
-    def excuse(self, result: Any) -> str | None:
-        """The narrowest further allowance under which the result is right, if there is one."""
-        return next(self._judge.excuses(to_numpy(result), self._contract), None)
-
-
-def trial_for(op: str, arrays: Sequence[Any], options: dict[str, Any], contract: Any = "strict") -> Trial:
-    """For the caller's own data, under the bound that holds for any data."""
-    operands = tuple(map(to_numpy, arrays))
-    call = _call_from(primitive(op), operands, {name: to_numpy(value) for name, value in options.items()})
-    return Trial(call, operands, options, contract)
-
 
 def build(case: Case | str, contract: Any = "strict") -> Trial:
     """A case's operands and options in this process, for a debugger or a property test of your own."""
     case = Case.parse(case) if isinstance(case, str) else case
-    call = build_call(case)
+    call = case.call()
     copy = replace(call, arrays={name: array.copy() for name, array in call.arrays.items()})
     return Trial(call, *arguments(case, copy), contract)
-
-
-def make_trials(workload: Workload, *, contract: Any = "strict", seed: int = 0) -> list[Trial]:
-    """On random data, then on exact data."""
-    random = _case(workload, seed)
-    return [build(random, contract), build(exact_twin(random), contract)]
 
 
 def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict", **options: Any) -> None:
     """Raises AssertionError unless `result` is a right value of `op(*arrays, **options)`.
 
-    Arrays may be NumPy's or torch's. The data is the caller's, so the bound is the one that holds for any
-    data: it never fails a right result, and it is looser than those that `verify` uses.
+    Arrays may be NumPy's or torch's. Where rounding on this data could be as large as a plain mistake, and
+    the result is that far off, the error is `Inconclusive`.
     """
     __tracebackhide__ = True
-    trial = trial_for(op, arrays, options, contract)
-    if message := trial.judge(result):
-        if name := trial.excuse(result):
-            message += (
-                f'\nA kernel that {ALLOWANCES[name].says} could give this: contract="{name}" accepts it.'
-            )
-        raise AssertionError(f"{op}: {message}")
+    call, result = _call_from(operation(op), arrays, options), to_numpy(result)
+    judge, allowed = Judge(call), contract_for(contract, call.dtype)
+    if (doubt := judge(result, allowed | TELLING).message) is None:
+        return
+    if (message := judge(result, allowed).message) is None:
+        raise Inconclusive(f"{op}: on this data, no bound can tell this error from a bug ({doubt}).\n{_REMEDY}.")
+    for name in judge.excuses(result, allowed):
+        # One result is evidence only of a cause that could not also hide a lost term.
+        if not (ALLOWANCES[name].widens_sums or judge.contradicts(result, allowed, name)) and judge.shows(result, allowed, name):
+            raise AssertionError(f'{op}: {message}\nA kernel that {ALLOWANCES[name].says} would give this: contract="{name}" accepts it.')
+        if ALLOWANCES[name].widens_sums:
+            raise AssertionError(f"{op}: {message}\nOne result cannot tell lost precision from a bug: {_REMEDY}.")
+    raise AssertionError(f"{op}: {message}")
 
 
-def make_call(workload: Workload, seed: int = 0) -> tuple[tuple[Array, ...], dict[str, Any]]:
-    """Random operands in the workload's op, dtype and layout, and its options in full form."""
-    case = _case(workload, seed)
-    return arguments(case, build_call(case))
+def assert_kernel(function: Callable[..., Any], op: str, *arrays: Any, contract: Any = "strict", **options: Any) -> None:
+    """Raises AssertionError unless `function(*arrays, **options)` computes `op` at these shapes.
+
+    The arrays are only examples. Each call gets new ones of the same type, strides and device, with data on
+    which one lost term shows, however long the sums are.
+    """
+    __tracebackhide__ = True
+    example = _call_from(operation(op), arrays, options)
+    told = (example.arrays | example.options).items()
+    first = case_for(example.operation, example.dtype, example.problem, ((name, value) for name, value in told if name != "threads"))
+    allowed, capability = contract_for(contract, example.dtype), Capability.complete(op)
+
+    def fails(case: Case) -> Failure | None:
+        if case.problem != first.problem or any(case[name] != first[name] for name in first.operation.keywords):
+            return None  # the function is known to take only the call that it was shown with
+        result = _run_like(function, capability.conform(case), arrays, options, allowed)
+        return result if isinstance(result, Failure) else None
+
+    if not (telling := telling_cases(exact_twin(first), allowed)):
+        raise Inconclusive(f"{op}: under this contract, no data would show a lost term")
+    for case in (*telling, *(capability.conform(first.but(data=kind, seed=1)) for kind in first.operation.data.plain)):
+        if failure := fails(case):
+            failure = with_cause(failure, fails)
+            lines = [f"{op}: {failure.message}", f"case: {failure.case}"]
+            if failure.cause in ALLOWANCES:
+                lines.append(f"The kernel {ALLOWANCES[failure.cause].says}: contract={contract_text(failure.cause, case)} accepts it.")
+            elif failure.wrong is not None and (where := describe_location(case, failure.wrong)):
+                lines.append(f"where: {where}")
+            raise AssertionError("\n".join(lines))
 
 
-def check_function(
-    function: Callable[..., Any], workload: Workload, *, contract: Any = "strict", seed: int = 0
-) -> str | None:
+def _run_like(function: Callable[..., Any], case: Case, arrays: Sequence[Any], options: dict[str, Any], contract: Any) -> object:
+    call = case.call()
+    examples = dict(inspect.signature(call.operation.definition).bind_partial(*arrays).arguments) | options
+    values = call.arrays | {name: value for name, value in call.options.items() if name in call.operation.tensors}
+    values |= {"out": np.full(call.result_shape, -1, f"i{call.result_dtype.itemsize}").view(call.result_dtype)} if case["out"] else {}
+    given = examples | {name: copy_like(examples[name], value) for name, value in values.items()}
+    # An example with repeated values, such as a broadcast one, makes the copy repeat its own.
+    held = {name: np.array(to_numpy(given[name])) for name in call.arrays}
+    if any(not np.array_equal(held[name].reshape(array.shape), array) for name, array in call.arrays.items()):
+        call = replace(_call_from(call.operation, (), given | {"out": None}), options=call.options)
+    names = list(given)
+    returned = to_numpy(function(*(given[name] for name in names[: len(arrays)]), **{name: given[name] for name in names[len(arrays) :]}))
+    if changed := [name for name in held if held[name].tobytes() != np.asarray(to_numpy(given[name])).tobytes()]:
+        return Failure(case, "memory", f"the kernel wrote to its input {changed[0]}")
+    judge, results = Judge(call), [as_result(function, returned, call.result_dtype)]
+    if case["out"]:
+        rest = returned[1:] if isinstance(returned, tuple) else ()
+        results = [(to_numpy(given["out"]), *rest), *results * (returned is not None)]
+    return next((each for result in results if isinstance(each := judged(case, judge, result, contract), Failure)), None)
+
+
+def make_trials(workload: Workload, *, contract: Any = "strict", seed: int = 0) -> list[Trial]:
+    """On random data, then on exact data."""
+    if not (ops := ops_of(workload)):
+        raise GateError(f"{workload.op} does not take this problem in {workload.dtype}")
+    random = case_of(workload, ops[0], workload.dtype or operation(ops[0]).dtypes[0], seed)
+    return [build(random, contract), build(exact_twin(random), contract)]
+
+
+def check_function(function: Callable[..., Any], workload: Workload, *, contract: Any = "strict", seed: int = 0) -> str | None:
     """Why `function(*arrays, **options)` is wrong on random or exact data; None if it is right."""
     for trial in make_trials(workload, contract=contract, seed=seed):
         result = function(*trial.arrays, **trial.options)
@@ -94,53 +138,41 @@ def check_function(
     return None
 
 
+def make_call(workload: Workload, seed: int = 0) -> tuple[tuple[Array, ...], dict[str, Any]]:
+    """Random operands in the workload's op, dtype and layout, and its options in full form."""
+    trial = make_trials(workload, seed=seed)[0]
+    return trial.arrays, trial.options
+
+
 def arguments(case: Case, call: Call) -> tuple[tuple[Array, ...], dict[str, Any]]:
     """What a function is called with: the operands in their layouts, the geometry and the options in use."""
-    arrays = {name: lay_out(case.layout(name), array) for name, array in call.arrays.items()}
-    positional = tuple(arrays.pop(name) for name in call.primitive.operands)
-    return positional, call.primitive.geometry_of(call.problem) | call.options | arrays
+    arrays = {name: lay_out(case.layouts[name], array) for name, array in call.arrays.items()}
+    positional = tuple(arrays.pop(name) for name in call.operation.positional)
+    return positional, call.operation.fixed_by(call.problem) | call.options | arrays
 
 
-@np.errstate(all="ignore")
-def as_result(function: Callable[..., Any], result: Any, dtype: np.dtype[Any]) -> Any:
-    """The reference, and nothing else, may leave its result unrounded."""
-    if function is not getattr(reference, getattr(function, "__name__", ""), None):
-        return result
-    return (result[0].astype(dtype), *result[1:]) if isinstance(result, tuple) else result.astype(dtype)
-
-
-def _case(workload: Workload, seed: int) -> Case:
-    ops = ops_of(workload)
-    if not ops:
-        raise GateError(f"{workload.op} does not take this problem in {workload.dtype}")
-    return case_of(workload, ops[0], workload.dtype or primitive(ops[0]).dtypes[0], seed)
-
-
-def _call_from(op: Primitive, arrays: tuple[Any, ...], options: dict[str, Any]) -> Call:
-    extras = {
-        name: options.pop(name) for name in ("threads", "out", "accuracy", "out_dtype") if name in options
-    }
+def _call_from(op: Operation, arrays: Sequence[Any], options: dict[str, Any]) -> Call:
+    options = {name: to_numpy(value) for name, value in options.items()}
+    extras = {name: options.pop(name) for name in ("threads", "out", "accuracy", "out_dtype") if name in options}
     try:
-        given = dict(inspect.signature(op.definition).bind(*arrays, **options).arguments)
+        given = dict(inspect.signature(op.definition).bind(*map(to_numpy, arrays), **options).arguments)
     except TypeError as error:
         names = ", ".join(sorted(Capability.complete(op.name).named))
-        raise GateError(f"{op.name} takes {' and '.join(op.operands)}, then {names}: {error}") from None
+        raise GateError(f"{op.name} takes {' and '.join(op.positional)}, then {names}: {error}") from None
     given = {name: value for name, value in (given | extras).items() if value is not None}
-    operands = {
-        name: np.asarray(given.pop(name)) for name in (*op.operands, *_ARRAY_OPTIONS) if name in given
-    }
-    resolve_dtype(op.operands[0], operands[op.operands[0]].dtype, op.dtypes)
-    geometry = {name: given.pop(name) for name in op.geometry if name in given}
-    problem = op.problem_of(*(operands[name].shape for name in op.operands), **geometry)
-    for name in ("bias", "multiply", "add"):
-        if name in operands:
-            operands[name] = (
-                spread_over_output(name, operands[name], problem.y_shape)
-                if name != "bias"
-                else operands[name]
-            )
+    operands = {name: np.asarray(given.pop(name)) for name in op.tensors if name in given and name != "out"}
+    resolve_dtype(op.positional[0], operands[op.positional[0]].dtype, op.dtypes)
+    fixed = {name: given.pop(name) for name in op.fixed if name in given}
+    problem = op.problem_of(*(operands[name].shape for name in op.positional), **fixed)
+    for name in (each.name for each in op.optional if each.name in operands):
+        shape, array = op.tensors[name].shape(problem), operands[name]
+        if len(shape) == 1 and array.size == 1 and name == "scale":
+            given[name] = operands.pop(name).item()
+        elif array.shape != shape:  # one value for each channel
+            spread_over_output(name, array, op.outputs[0].shape(problem))
+            operands[name] = array.reshape(-1)
     if "out_dtype" in given:
         given["out_dtype"] = DTYPES[dtype_name(resolve_dtype("out_dtype", given["out_dtype"], DTYPES))]
-    elif "out" in given and op.model != "integer":
+    elif "out" in given:
         given["out_dtype"] = given["out"].dtype
     return Call(op, problem, operands, given)

@@ -2,13 +2,18 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 import traceback
+from collections.abc import Callable, Container
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from .. import reference
 from .errors import GateError
 
 _ROOT = __name__.split(".")[0]
@@ -48,6 +53,24 @@ def load_backend(name_or_path: str | os.PathLike[str]) -> Any:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {each.lineno}" for each in frames if each.filename == str(Path(source).resolve())]
         raise GateError(f"cannot load the backend {text}{''.join(lines[-1:])}: {cause}") from error
+
+
+def strays(backend: Any, known: Container[str]) -> list[str]:
+    """Its own public functions, apart from those named in `known` and those that other functions use."""
+    home = backend.__name__ if inspect.ismodule(backend) else None
+    members = {**vars(type(backend)), **getattr(backend, "__dict__", {})}
+    functions = {name: inspect.unwrap(each) for name, each in members.items() if callable(each) and not inspect.isclass(each)}
+    own = {name: each for name, each in functions.items() if home in (None, getattr(each, "__module__", home))}
+    used = {name for each in own.values() for name in getattr(getattr(each, "__code__", None), "co_names", ())}
+    return [name for name in own if name[0] != "_" and name not in known and name not in {"paths", "paths_for", "plan", *used}]
+
+
+@np.errstate(all="ignore")
+def as_result(function: Callable[..., Any], result: Any, dtype: np.dtype[Any]) -> Any:
+    """The reference, and nothing else, may leave its result unrounded."""
+    if function is not getattr(reference, getattr(function, "__name__", ""), None):
+        return result
+    return (result[0].astype(dtype), *result[1:]) if isinstance(result, tuple) else result.astype(dtype)
 
 
 def split_attribute(text: str) -> tuple[str, str]:

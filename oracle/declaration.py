@@ -18,6 +18,7 @@ def supports(**declaration: Any) -> Callable[[Function], Function]:
     padding: "any", "nonnegative", "symmetric" or "none".
     multiple_of: a mapping from "batch", "channels", "in_channels" or "out_channels" to an int.
     empty: False if no axis may have size 0.
+    finite: True if no operand may hold NaN, an infinity or the lowest finite value.
     layout: "any", "channels_first" (or "contiguous"), "channels_last", or a list of these.
     align: the bytes to which each array's address is aligned.
     arrays, device: "numpy" or "torch"; for torch, the device that holds the tensors.

@@ -46,10 +46,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     ):
         backend = os.path.relpath(metafunc.definition.path.parent / backend)
     try:
-        rows = rows_of(backend, options.pop("ops", None), options.pop("dtypes", None))
+        rows = rows_of(backend, options.pop("ops", None), options.get("dtypes"))
     except (GateError, ProblemError) as error:
         raise pytest.Collector.CollectError(f"{metafunc.definition.name}: {error}") from None
-    items = [options | {"backend": backend, "ops": op, "dtypes": dtype} for op, dtype in rows]
+    items = [(options | {"backend": backend, "ops": op}, dtype) for op, dtype in rows]
     metafunc.parametrize("kernelgate", items, indirect=True, ids=["-".join(row) for row in rows])
 
 
@@ -72,7 +72,9 @@ def kernelgate(request: pytest.FixtureRequest) -> Callable[..., Any]:
 
     def check(**overrides: Any) -> Any:
         request.node.stash[_HAS_RUN] = True
-        options = getattr(request, "param", {}) | overrides
+        marked, dtype = getattr(request, "param", ({}, None))
+        whole = marked | overrides  # of which this item has one dtype
+        options = {**marked, "dtypes": dtype, **overrides}
         if "backend" not in options:
             pytest.fail("name the backend: @pytest.mark.kernelgate('my_kernels.py')", pytrace=False)
         for name in ("seed", "time"):
@@ -84,13 +86,14 @@ def kernelgate(request: pytest.FixtureRequest) -> Callable[..., Any]:
         if report.interrupted:
             raise KeyboardInterrupt
         lines = [f"{each.kind}: {each.message}\nreplay: {each.replay}" for each in report.new_findings]
-        lines += [f"no case reached the path {name}" for name in report.unreached]
-        if lines or not (report.checked or report.skipped or "shapes" in options):
-            pytest.fail(
-                "\n\n".join([*lines, *report.notes, f"--kernelgate-seed={report.seed}"]), pytrace=False
-            )
-        if not report.checked:
-            pytest.skip(f"nothing could be checked: {', '.join([*report.skip_reasons, *report.notes])}")
+        if not (report.checked or lines) and (report.skipped or "shapes" in options):
+            # A function may skip a dtype that nobody asked for, and a list need not have every primitive.
+            wider = {"ops": None} if "shapes" in options else {"cases": _CASES_AN_ITEM // 5}
+            if not report.gaps or verify(**options | wider | {"dtypes": whole.get("dtypes"), "shrink": False}).passed:
+                pytest.skip(f"nothing could be checked: {', '.join([*report.skip_reasons, *report.notes])}")
+        if not report.passed:
+            lines += [*(f"not checked: {gap}" for gap in report.gaps), *report.skip_reasons, *report.notes]
+            pytest.fail("\n\n".join([*lines, f"--kernelgate-seed={report.seed}"]), pytrace=False)
         return report
 
     return check

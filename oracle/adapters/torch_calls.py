@@ -8,7 +8,7 @@ import numpy as np
 
 from ...problems import Array, Conv, Linear, Padding, PerAxis, Pool, Shape
 from ..declaration import supports
-from ..interop import to_numpy, to_torch
+from ..devices.interop import to_numpy, to_torch
 from .common import check_epilogue, import_extra, refusals, skip_if, window_offsets
 
 torch = import_extra("torch", "torch")

@@ -1,118 +1,91 @@
 """Drawing a whole case: a problem, its data, its options and where its operands lie."""
 
-from typing import Any
+from ..model.capability import Capability
+from ..model.case import Case
+from ..model.choices import Choices
+from ..model.common import THREADS
+from ..model.geometry import Large, work
+from ..model.operation import Operation
+from ..model.setting import Draft, Setting
 
-from ...problems import FLOATS, Conv, Pool
-from ..primitives import primitive
-from ..tolerance.contracts import is_winograd_shape
-from .capability import Capability
-from .case import TENSORS, Case
-from .choices import Choices
-from .conform import conform
-from .geometry import draw_problem
-from .quantized import MAX_TERMS
-from .sizes import problem_from, sizes_of
-
-_THREADS = {
-    None: 8, 1: 15, 2: 17, 3: 14, 4: 9, 5: 3, 6: 2, 7: 8, 8: 3, 16: 1, 20: 1, 23: 1, 26: 1, 27: 5, 28: 3,
-    64: 2, 92: 1, 0: 4,
-}  # fmt: skip
-_FLOAT_DATA = {
-    "exact": 24, "small": 18, "random": 18, "positive": 9, "wide": 7, "sparse": 5, "negative": 4,
-    "subnormal": 4, "huge": 4, "range": 4,
-}  # fmt: skip
-_INTEGER_DATA = {
-    "small": 15,
-    "7bit": 25,
-    "exact": 20,
-    "random": 10,
-    "extreme": 12,
-    "positive": 12,
-    "sparse": 6,
-}
-_SPECIALS = {
-    "nan": 22, "inf": 20, "-inf": 12, "mixed": 8, "nan_bits": 9, "nan_block": 6, "-inf_block": 12,
-    "lowest_block": 7, "zero_block": 7, "scattered": 30,
-}  # fmt: skip
-_LAYOUTS = {
-    "first": 30, "last": 24, "sliced": 9, "sliced_last": 8, "stepped": 6, "reversed": 6, "rsck": 4,
-    "fortran": 4, "broadcast": 4, "uniform": 2, "far": 3,
-}  # fmt: skip
+_EVEN_PERCENT = 20  # of cases take each option's values with equal odds, so that every pair of them comes
+_LARGE_THREADS = (2, 1, 3, 4, 7, None)
+_BULKY_ELEMENTS = 2**21  # past this, gaps between elements and repeated calls cost too much
 
 
-def draw_case(choose: Choices, capability: Capability, dtypes: tuple[str, ...], effort: float = 1.0) -> Case:
-    op, dtype = primitive(capability.op), choose.pick(dtypes)
-    threads = choose.weighted(_THREADS) if "threads" in capability.named else None
-    threads = choose.between(9, 64) if threads == 0 else threads
-    ranks = capability.allowed("rank") or (1, 2, 3)
-    problem = draw_problem(choose, op.problem_type, ranks, threads, effort)
-    if dtype not in FLOATS and op.terms(problem) > MAX_TERMS:
-        sizes = sizes_of(problem)
-        problem = problem_from(Conv, sizes | {"inputs": sizes["inputs"] * MAX_TERMS // op.terms(problem)})
-    settings = _options(choose) | (
-        _float_settings(choose, isinstance(problem, Pool)) if dtype in FLOATS else _integer_settings(choose)
-    )
-    if op.terms(problem) > 256 and choose.chance(15):
-        settings["data"] = "positive"  # same-sign sums are what narrow accumulators lose
-    if choose.chance(60 if is_winograd_shape(problem) else 25 if settings["activation"] == "sigmoid" else 3):
-        settings["accuracy"] = "fast"
-    if settings.get("special"):
-        given = [name for name in ("bias", "multiply", "add") if settings[name] and name in capability.named]
-        settings["special_in"] = choose.pick((*op.operands * 2, op.operands[-1], *given))
-    seed = choose.below(2**16)
-    case = Case(
-        op.name, dtype, problem, seed=seed, threads=threads, layouts=_layouts(choose, op.operands), **settings
-    )
-    return conform(case, capability)
+def draw_case(
+    choose: Choices, capability: Capability, dtypes: tuple[str, ...], effort: float = 1.0, large: Large | None = None
+) -> Case:
+    op, geometry = capability.operation, capability.operation.geometry
+    draft: Draft = {"dtype": choose.pick(dtypes), "threads": None}
+    if "threads" in capability.named:
+        draft["threads"] = choose.pick(_LARGE_THREADS) if large else _draw(THREADS, choose, draft, capability)
+    sizes = large.draw(choose) if large else geometry.draw(choose, capability, draft["threads"], effort)
+    draft["problem"] = geometry.drawn(geometry.fit(geometry.problem(sizes), capability))
+    is_bulky = large is not None and draft["problem"].elements > _BULKY_ELEMENTS
+    draft |= _layouts(choose, op, is_bulky) | ({"calls": "once", "changed": None} if is_bulky else {})
+    if large and not choose.chance(15):
+        kind = choose.pick(op.data.plain) if choose.chance(40) else op.data.exact(draft["dtype"])
+        draft |= {"data": kind, "special": None}
+    elif large:
+        draft["data"] = choose.pick(op.data.plain)
+    is_even = choose.chance(_EVEN_PERCENT)
+    for name, setting in op.settings.items():
+        if name not in draft:
+            is_told = setting.role == "gate" or name in capability.named
+            is_free = is_even and setting.role != "gate" and setting.also == ()
+            draft[name] = (
+                setting.default if not is_told
+                else choose.pick([*setting.odds]) if is_free
+                else _draw(setting, choose, draft, capability)
+            )  # fmt: skip
+    return capability.conform(Case.of(op, draft))
 
 
-def _options(choose: Choices) -> dict[str, Any]:
-    return {
-        "bias": choose.weighted({None: 50, "same": 32, "f32": 18}),
-        "activation": choose.weighted({None: 58, "relu": 26, "sigmoid": 16}),
-        "multiply": choose.weighted({None: 84, "per_channel": 8, "full": 8}),
-        "add": choose.weighted({None: 80, "per_channel": 8, "full": 12}),
-        "post_f32": choose.chance(35),
-        "out": choose.chance(50),
-        "count_include_pad": not choose.chance(50),
-        "return_indices": choose.chance(50),
-        "indices": choose.chance(50),
-        "return_mask": choose.chance(60),
-        "placement": choose.weighted({"end": 45, "start": 28, "odd": 22, "roomy": 5}),
-        "calls": choose.weighted({"once": 80, "twice": 10, "reused": 10}),
-    }
+def _draw(setting: Setting, choose: Choices, draft: Draft, capability: Capability) -> object:
+    if setting.draw:
+        return setting.draw(choose, draft, capability)
+    return choose.weighted(setting.odds) if setting.odds else setting.default
 
 
-def _float_settings(choose: Choices, is_pool: bool) -> dict[str, Any]:
-    return {
-        "data": choose.weighted(_FLOAT_DATA),
-        "special": choose.weighted(_SPECIALS) if choose.chance(34 if is_pool else 24) else None,
-        "out_dtype": choose.weighted({None: 74, "f32": 18, "bf16": 4, "f16": 4}),
-    }
-
-
-def _integer_settings(choose: Choices) -> dict[str, Any]:
-    def zero_point() -> int:
-        return choose.pick(
-            (0, 0, 0, 1, 127, 128, 255, choose.below(256), choose.below(256), choose.below(256))
-        )
-
-    return {
-        "data": choose.weighted(_INTEGER_DATA),
-        "scale": choose.weighted({None: 35, "common": 30, "per_channel": 35}),
-        "out_dtype": choose.pick(("u8", "s8", "u8", "s8", "f32")),
-        "x_zero_point": zero_point(),
-        "y_zero_point": zero_point(),
-    }
-
-
-def _layouts(choose: Choices, operands: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+def _layouts(choose: Choices, op: Operation, is_bulky: bool) -> Draft:
     """Mostly those that fast paths are written for, and those with one operand out of line."""
-    style = choose.weighted({"first": 32, "last": 24, "one": 20, "each": 24})
+    style = choose.weighted({"first": 32, "last": 24} | ({} if is_bulky else {"one": 20, "each": 24}))
     common = style if style in ("first", "last") else choose.pick(("first", "last"))
-    layouts = {tensor: choose.weighted(_LAYOUTS) if style == "each" else common for tensor in TENSORS}
-    if style == "last":
-        layouts["w"] = choose.pick(("last", "rsck", "first"))
+    odds = op.settings["out.layout"].odds
+    layouts = {name: choose.weighted(odds) if style == "each" else common for name in op.tensors}
+    for weights in (each for each in op.operands if style == "last" and "batch" not in each.along):
+        layouts[weights.name] = choose.pick(("last", "rsck", "first"))
     if style == "one":
-        layouts[choose.pick((*operands, *operands, "out"))] = choose.weighted(_LAYOUTS)
-    return tuple(layouts.items())
+        layouts[choose.pick((*op.positional * 2, "out"))] = choose.weighted(odds)
+    return {f"{name}.layout": layout for name, layout in layouts.items()}
+
+
+def large_kinds(capability: Capability) -> list[Large]:
+    """One round: every kind first, so that all come early, and then the further turns of the usual ones."""
+    kinds = [kind for kind in capability.operation.geometry.large() if kind.keyword in {"", *capability.named}]
+    return [kind for turn in range(max(each.turns for each in kinds)) for kind in kinds if turn < kind.turns]
+
+
+def cut_down(case: Case, capability: Capability, most_work: float) -> Case:
+    """With its largest sizes halved, as far as the declaration allows."""
+    while work(case.problem) > most_work:
+        sizes = case.sizes
+        halves = (case.resized({key: sizes[key] // 2}) for key in sorted(sizes, key=lambda key: -sizes[key]) if sizes[key] > 3)
+        smaller = next((each for each in map(capability.conform, halves) if work(each.problem) < work(case.problem)), None)
+        if smaller is None:
+            break
+        case = smaller
+    return case
+
+
+def call_before(case: Case, capability: Capability) -> Case:
+    """The case with one thing changed: a cache whose key lacks that thing takes the two for the same."""
+    op, change, plain = case.operation, case["changed"], case.but(changed=None, calls="once")
+    if dimension := op.geometry.dimensions.get(change):
+        others = [op.geometry.changed(plain, change, lambda value: value + (1 if value <= dimension.least else -1))]
+    else:
+        values = {"seed": [case["seed"] + 1], "dtype": capability.dtypes}.get(change) or [*op.settings[change].odds]
+        turn = case["seed"] % len(values)
+        others = [plain.but({change: value}) for value in (*values[turn:], *values[:turn])]
+    return next((each for each in map(capability.conform, others) if each != plain), plain)

@@ -1,20 +1,20 @@
 """Running one case and judging what comes back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ...problems import Array, Conv, Linear, Pool, parse_descriptor
-from ..cases.capability import Capability
-from ..cases.case import Case
-from ..cases.conform import conform
-from ..cases.data import build_call
+from ...problems import Array
+from ..bounds.contracts import STRICT, Contract, contract_for, widened
+from ..bounds.judge import Judge
+from ..cases.grammar import call_before, cut_down
 from ..isolation.sandbox import Sandbox, Wait
-from ..tolerance.contracts import Contract, contract_for
-from ..tolerance.judge import Judge
+from ..model.capability import Capability
+from ..model.case import Case
+from ..model.geometry import work
 
-_PLAIN = {Conv: "mb1ic1oc1ih3kh3", Pool: "mb1ic1ih2kh2sh2", Linear: "mb1ic1oc1"}
+_RAMP, _LEAST_RAMPED = 32, 10**6
 
 
 @dataclass(frozen=True)
@@ -32,23 +32,40 @@ class Failure:
     case: Case
     kind: str
     message: str
-    cause: str | None = None
+    cause: str | None = None  # the exception, or the allowance that other data has confirmed
     # The rest is there where the failure lies in values.
     wrong: Array | None = None
     result: Any = None
     judge: Judge | None = None
-    contract: Contract = field(default_factory=frozenset)
+    contract: Contract = STRICT
 
     @cached_property
     def excuses(self) -> tuple[str, ...]:
-        """The allowances that would each explain every output, the narrowest first."""
+        """The allowances that would each admit every output, the narrowest first."""
         if self.judge is None:
             return ()
         whole = tuple(self.judge.excuses(self.result, self.contract))
         return whole or tuple(filter(None, [self.judge.half_excuse(self.result, self.contract)]))
 
-    def is_excused_by(self, allowances: Contract) -> bool:
-        return self.judge is not None and self.judge(self.result, self.contract | allowances).passed
+    def is_excused_by(self, *allowances: str) -> bool:
+        return self.judge is not None and self.judge(self.result, widened(self.contract, *allowances)).passed
+
+    @property
+    def values(self) -> Array:
+        values: Array = self.result[0] if isinstance(self.result, tuple) else self.result
+        return values
+
+
+Result = Passed | Skipped | Failure
+
+
+def judged(case: Case, judge: Judge, result: Any, contract: Contract, kind: str = "wrong", lead: str = "") -> Passed | Failure:
+    verdict = judge(result, contract)
+    if verdict.message is None:
+        return Passed(verdict.budget_used)
+    if verdict.wrong is None:
+        return Failure(case, "wrong", lead + verdict.message, cause=" ".join(verdict.message.split()[:3]))
+    return Failure(case, kind, lead + verdict.message, None, verdict.wrong, result, judge, contract)
 
 
 class Examiner:
@@ -61,43 +78,76 @@ class Examiner:
     def capability(self, case: Case) -> Capability:
         return self.sandbox.capabilities[case.op]
 
-    def __call__(self, case: Case, wait: Wait = "usual") -> Passed | Skipped | Failure:
-        if case.op not in self._warmed and (hang := self._warm_up(case)):
+    def contract(self, case: Case) -> Contract:
+        stated = [self.capability(case).declared.get("contract", ()), *self._accepted.get(case.op, ())]
+        return STRICT.union(*(contract_for(each, case.dtype) for each in stated))
+
+    def __call__(self, case: Case, wait: Wait = "usual") -> Result:
+        if hang := self._warm_up(case):
             return hang
-        judge = self._judge_of(case)
-        outcome = self.sandbox.run(case, judge.call, wait)
+        if case["changed"]:
+            earlier = call_before(case, self.capability(case))
+            earlier = earlier if self.can_run(earlier) else earlier.but(path=None)
+            if isinstance(result := self._once(earlier, wait, is_followed=True), Failure):
+                return result
+        return self._once(case, wait)
+
+    def can_run(self, case: Case) -> bool:
+        return case["path"] is None or case["path"] in self.sandbox.paths_for(case)
+
+    def affordable(self, case: Case) -> Case:
+        """A large case, cut down if this kernel would take too long on it."""
+        self._warm_up(case, is_wary=True)
+        return cut_down(case, self.capability(case), self.sandbox.paces[case.op].affordable_work)
+
+    def judge_of(self, case: Case) -> Judge:
+        """Paths and repeats of one case share its data and its reference."""
+        key = case.but(path=None, calls="once", changed=None)
+        if self._last is None or self._last[0] != key:
+            self._last = None  # so that two large cases are never held at once
+            self._last = key, Judge(case.call())
+        return self._last[1]
+
+    def _once(self, case: Case, wait: Wait, is_followed: bool = False) -> Result:
+        judge = self.judge_of(case)
+        outcome = self.sandbox.run(case, judge.call, wait, is_followed=is_followed)
         if outcome.skipped:
             return Skipped(outcome.skipped)
         if outcome.kind:
             return Failure(case, outcome.kind, outcome.message, outcome.cause)
-        accepted = (contract_for(stated, case.dtype) for stated in self._accepted.get(case.op, ()))
-        contract = self.capability(case).contract(case.dtype).union(*accepted)
-        for result in outcome.results:
-            verdict = judge(result, contract)
-            if verdict.message is None:
-                continue
-            if verdict.wrong is None:
-                return Failure(case, "wrong", verdict.message, cause=" ".join(verdict.message.split()[:3]))
-            kind = "unstable" if len(outcome.results) > 1 else "wrong"
-            return Failure(case, kind, verdict.message, None, verdict.wrong, result, judge, contract)
-        return Passed(verdict.budget_used)
+        kind = "unstable" if len(outcome.results) > 1 else "wrong"
+        results = [(each, "") for each in outcome.results]
+        results += [(outcome.returned, "out is right, but not what is returned: ")] * (outcome.returned is not None)
+        for each, lead in results:
+            if isinstance(result := judged(case, judge, each, self.contract(case), kind, lead), Failure):
+                break
+        return result
 
-    def _warm_up(self, case: Case) -> Failure | None:
-        """The first call gets a long timeout, so it goes to a plain problem, which is unlikely to hang."""
-        self._warmed.add(case.op)
-        problem, _ = parse_descriptor(_PLAIN[type(case.problem)], type(case.problem))
-        plain = conform(Case(case.op, case.dtype, problem), self.capability(case))
-        outcome = self.sandbox.run(plain, build_call(plain))
+    def _warm_up(self, case: Case, is_wary: bool = False) -> Failure | None:
+        """The first call gets a long timeout, so it goes to a plain problem, which is unlikely to hang.
+
+        Before a problem far larger than any so far, some in between measure how fast the kernel is.
+        """
+        capability, pace, geometry = self.capability(case), self.sandbox.paces[case.op], case.operation.geometry
+        if case.op not in self._warmed:
+            self._warmed.add(case.op)
+            if hang := self._rehearse(capability.conform(Case(case.op, case.dtype, geometry.read(geometry.plainest)))):
+                return hang
+        reached = -1
+        while reached < pace.largest_work and work(case.problem) > max(_LEAST_RAMPED, _RAMP * pace.largest_work):
+            reached = pace.largest_work
+            step = _RAMP * max(reached, 100)
+            if is_wary and reached > _LEAST_RAMPED and step > pace.affordable_work:
+                break
+            plain = capability.conform(Case(case.op, case.dtype, case.problem))
+            if hang := self._rehearse(cut_down(plain, capability, step)):
+                return hang
+        return None
+
+    def _rehearse(self, case: Case) -> Failure | None:
+        outcome = self.sandbox.run(case, case.call())
         if outcome.kind:
             self.sandbox.restart()
         self.sandbox.take_output()
         # The search will meet any other failure for itself, but may lack the time for a second hang.
-        return Failure(plain, "hang", outcome.message) if outcome.kind == "hang" else None
-
-    def _judge_of(self, case: Case) -> Judge:
-        """Paths and repeats of one case share its data and its reference."""
-        key = replace(case, path=None, calls="once")
-        if self._last is None or self._last[0] != key:
-            self._last = None  # so that two large cases are never held at once
-            self._last = key, Judge(build_call(case))
-        return self._last[1]
+        return Failure(case, "hang", outcome.message) if outcome.kind == "hang" else None

@@ -1,36 +1,31 @@
 """Where in a result the errors lie."""
 
-from typing import Any
-
 import numpy as np
 
-from ...problems import Array, Linear
-from ..cases.case import Case
-from ..primitives import role
+from ...problems import Array
+from ..model.case import Case
+from .finding import ErrorMap
 
 _MAP_SIDE = 32
 _EDGES = {"rows": ("top", "bottom"), "columns": ("left", "right")}
 
 
 def axis_names(case: Case) -> tuple[str, ...]:
-    if isinstance(case.problem, Linear):
-        return ("samples", "output channels")
-    spatial = ("planes", "rows", "columns")[-case.problem.rank :]
-    return {
-        "w": ("output channels", "input channels", *(f"filter {name}" for name in spatial)),
-        "bias": ("channels",),
-    }.get(role(case.primitive.result), ("images", "channels", *spatial))
+    return case.operation.outputs[0].labels(case.problem)
+
+
+def wrong_positions(wrong: Array) -> list[list[int]]:
+    """Along each axis."""
+    others = [tuple(other for other in range(wrong.ndim) if other != axis) for axis in range(wrong.ndim)]
+    return [np.flatnonzero(wrong.any(axis=each)).tolist() for each in others]
 
 
 def describe_location(case: Case, wrong: Array) -> str | None:
     """Such as "only the last 3 of 19 channels, only the bottom row"."""
     if wrong.all():
         return "every output" if wrong.size > 1 else None
-    phrases = []
-    for axis, name in enumerate(axis_names(case)):
-        hit = np.flatnonzero(wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis)))
-        if len(hit) < wrong.shape[axis]:
-            phrases.append(f"only {_positions(hit.tolist(), wrong.shape[axis], name)}")
+    axes = zip(wrong_positions(wrong), wrong.shape, axis_names(case), strict=True)
+    phrases = [f"only {_positions(hit, size, name)}" for hit, size, name in axes if len(hit) < size]
     return ", ".join(phrases) or None
 
 
@@ -47,7 +42,7 @@ def _positions(hit: list[int], size: int, name: str) -> str:
     return f"{count} of {size} {name}"
 
 
-def error_map(case: Case, wrong: Array) -> dict[str, Any]:
+def error_map(case: Case, wrong: Array) -> ErrorMap:
     """The share of wrong outputs over the two axes along which it varies most."""
     names = ("", *axis_names(case))
     wrong = wrong[None]

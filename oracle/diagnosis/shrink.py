@@ -3,32 +3,25 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from random import Random
 
-from ...problems import Linear
-from ..cases.capability import Capability
-from ..cases.case import Case, work
-from ..cases.conform import conform
-from ..cases.sizes import field_of, sizes_of
 from ..isolation.sandbox import OutOfTime
+from ..model.capability import Capability
+from ..model.case import Case
+from ..model.geometry import dimension_of, work
 from .examiner import Failure
-from .traits import TRAITS, resized, traits_of, without
 
 _NEIGHBOURS = 8
+_BISECTED = 64  # a larger size is bisected down to its threshold
 
 
 class Shrinker:
     def __init__(
-        self,
-        failure: Failure,
-        capability: Capability,
-        fails: Callable[[Case], Failure | None],
-        deadline: float,
+        self, failure: Failure, capability: Capability, fails: Callable[[Case], Failure | None], deadline: float
     ) -> None:
         self.best = failure
         self._capability, self._fails, self._deadline = capability, fails, deadline
-        self._seen = {failure.case}
+        self._op, self._seen = failure.case.operation, {failure.case}
 
     def run(self) -> bool:
         """Returns whether the case stopped getting smaller before the time ran out."""
@@ -37,94 +30,86 @@ class Shrinker:
             self._descend()
             is_smallest = True
             # A trait can look needed only because removing it also moved the geometry or the data.
-            for name in self._traits():
+            for name in self._traits() if work(self.best.case.problem) < 10**6 else ():
                 if any(map(self._accept, self._neighbours_without(name))):
                     self._descend()
-            any(self._accept(replace(self.best.case, data=data)) for data in ("exact", "small"))
-            any(
-                self._accept(replace(self.best.case, seed=seed))
-                for seed in range(min(3, self.best.case.seed))
-            )
-            for name in self._traits():
-                self._accept(without(self.best.case, [name], self._capability))
+            any(self._accept(self.best.case.but(data=data)) for data in ("exact", "small"))
+            any(self._accept(self.best.case.but(seed=seed)) for seed in range(min(3, self.best.case["seed"])))
+            self._remove_traits()
         return is_smallest
 
     def _traits(self) -> tuple[str, ...]:
-        return traits_of(self.best.case, self._capability)
+        return self._capability.traits_of(self.best.case)
+
+    def _remove_traits(self) -> None:
+        for name in self._traits():
+            self._accept(self._capability.without(self.best.case, [name]))
 
     def _descend(self) -> None:
+        features = [name for name in self._traits() if not self._op.traits[name].is_size]
+        self._accept(self._capability.without(self.best.case, features))  # which makes each later try cheaper
         before = None
         while before != self.best.case:
             before = self.best.case
-            if work(before.problem) > 10**6:  # make each try cheap first
-                self._reduce_sizes()
-            for name in self._traits():
-                self._accept(without(self.best.case, [name], self._capability))
-            while any(map(self._accept, _plainer(self.best.case))):
+            self._remove_traits()
+            while any(map(self._accept, self._plainer(self.best.case))):
                 pass
-            self._reduce_sizes()
+            for key in self.best.case.sizes:
+                while self._op.geometry.dimension(key) and self._reduce(key):
+                    pass
 
-    def _reduce_sizes(self) -> None:
-        for key in sizes_of(self.best.case.problem):
-            while key != "rank" and any(map(self._accept, self._smaller(key))):
-                pass
-
-    def _smaller(self, key: str) -> Iterator[Case]:
-        case = self.best.case
-        value = sizes_of(case.problem)[key]
-        size, least = abs(value), int(field_of(key) not in ("before", "after", "ceil_mode"))
+    def _reduce(self, key: str) -> bool:
+        size, dimension = abs(self.best.case.sizes[key]), self._op.geometry.dimensions[dimension_of(key)]
         # Remainders are kept as well as halves, since tails are where blocked kernels fail.
-        options = {least, 2, 3, size // 2, size * 3 // 4, size * 15 // 16, size - 2, size - 1}
+        options = {dimension.least, 2, 3, size // 2}
         options |= {size % block + extra for block in (4, 8, 16, 64) for extra in (0, block)}
-        for option in sorted(option for option in options if least <= option < size):
-            candidate = resized(case, {key: option if value > 0 else -option})
-            if key == "batch" and case.threads == value:
-                yield replace(candidate, threads=option)
-            if abs(sizes_of(conform(candidate, self._capability).problem)[key]) < size:
-                yield candidate
+        power = 1 << max(size - 1, 1).bit_length() - 1
+        options |= {power, power + 1, size - 32} if size > _BISECTED else {size * 3 // 4, size * 15 // 16, size - 2, size - 1}
+        options = {option for option in options if dimension.least <= option < size}
+        if any(self._resize(key, option) for option in sorted(options)):
+            return True
+        if size <= _BISECTED or not self._resize(key, size - 1):
+            return False
+        passing, size = max(option for option in options if option < size - 1), size - 1
+        while size - passing > 1:
+            middle = (passing + size) // 2
+            passing, size = (passing, middle) if self._resize(key, middle) else (middle, size)
+        return True
+
+    def _resize(self, key: str, size: int) -> bool:
+        case, value = self.best.case, self.best.case.sizes[key]
+        candidate = case.resized({key: size if value > 0 else -size})
+        if abs(self._capability.conform(candidate).sizes[key]) >= abs(value):
+            return False
+        follows = [name for name in ("threads", "team") if key == "batch" and case[name] == value]
+        return any(map(self._accept, [*(candidate.but({name: size}) for name in follows), candidate]))
 
     def _neighbours_without(self, name: str) -> Iterator[Case]:
-        case, random, needed = self.best.case, Random(name), set(self._traits()) - {name}
-        keys = [
-            key for key in sizes_of(case.problem) if field_of(key) in ("size", "kernel", "stride", "outputs")
-        ]
-        for seed in range(0 if TRAITS[name].is_size else _NEIGHBOURS):
-            sizes = sizes_of(case.problem)
-            changes = {
-                key: sizes[key] + random.randint(0, 2)
-                for key in keys
-                if seed and sizes[key] and random.random() < 0.6
-            }
-            grown = resized(replace(case, seed=seed), changes)
-            extra = [
-                trait
-                for trait in traits_of(grown, self._capability)
-                if trait not in needed and not TRAITS[trait].is_size
-            ]
-            yield without(grown, extra, self._capability)
+        case, random, traits = self.best.case, Random(name), self._op.traits
+        needed = set(self._traits()) - {name}
+        sizes = {key: size for key, size in case.sizes.items() if dimension_of(key) in ("size", "kernel", "stride", "outputs")}
+        for seed in range(0 if traits[name].is_size else _NEIGHBOURS):
+            changes = {key: size + random.randint(0, 2) for key, size in sizes.items() if seed and size and random.random() < 0.6}
+            grown = case.but(seed=seed).resized(changes)
+            extra = [each for each in self._capability.traits_of(grown) if each not in needed and not traits[each].is_size]
+            yield self._capability.without(grown, extra)
+
+    def _plainer(self, case: Case) -> Iterator[Case]:
+        """Steps that remove no trait: fewer calls, fewer threads, one axis less."""
+        quiet = {each.name: each.default for each in self._op.options if each.role == "gate"}
+        yield case.but(quiet, calls="once" if case["calls"] == "twice" else case["calls"])
+        for name in ("threads", "team"):
+            yield from (case.but({name: count}) for count in (2, 3, 4, 7) if count < (case[name] or 0))
+        yield from (case.but(problem=problem) for problem in self._op.geometry.simpler(case.problem))
 
     def _accept(self, candidate: Case) -> bool:
-        candidate = conform(candidate, self._capability)
+        candidate = self._capability.conform(candidate)
         if candidate in self._seen:
             return False
         if time.time() > self._deadline:
             raise OutOfTime
         self._seen.add(candidate)
-        if (failure := self._fails(candidate)) is None:
+        if (failure := self._fails(candidate)) is None or failure.case != candidate:
             return False
         self.best = failure
         return True
-
-
-def _plainer(case: Case) -> Iterator[Case]:
-    """Steps that remove no trait: fewer calls, fewer threads, one axis less."""
-    yield replace(case, calls="once" if case.calls == "twice" else case.calls, post_f32=False)
-    for threads in (2, 3, 4, 7):
-        if case.threads and threads < case.threads:
-            yield replace(case, threads=threads)
-    problem = case.problem
-    if not isinstance(problem, Linear) and problem.rank > 1:
-        for number in range(problem.rank):
-            yield replace(
-                case, problem=replace(problem, axes=problem.axes[:number] + problem.axes[number + 1 :])
-            )

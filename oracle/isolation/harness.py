@@ -14,15 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from ...problems import DTYPES, Array, Problem, Shape, resolve_dtype
-from ..assertions import as_result
-from ..backends import load_backend
-from ..cases.capability import Capability
-from ..cases.layouts import REPEATING
+from ...problems import DTYPES, Array, Shape, resolve_dtype
+from ..backends import as_result, load_backend, strays
+from ..cases.signature import capability_of
+from ..devices.handover import Handover
+from ..devices.host import Slot, fill_numpy_cache, poison_heap, stir_heap
+from ..devices.interop import to_numpy
 from ..errors import GateError
-from ..interop import to_numpy, to_torch
-from ..primitives import TABLE
-from .memory import Slot, fill_numpy_cache, poison_heap, stir_heap
+from ..model.capability import Capability
+from ..model.case import Case
+from ..model.layouts import REPEATING
+from ..model.operation import OPERATIONS
+from .code import Witness
+from .threads import Teams
 
 _CALLS = {"once": 1, "twice": 2, "reused": 2, "many": 40}
 _MANY_SECONDS = 0.5
@@ -32,20 +36,17 @@ _KEPT_BYTES = 2**26  # the slots of a larger call are not kept for the next one
 
 @dataclass(frozen=True)
 class Request:
-    op: str
-    path: str | None
+    case: Case
     arrays: dict[str, Array]
     keywords: dict[str, Any]
-    layouts: dict[str, str]
-    placement: str
-    calls: str
     result: tuple[Shape, np.dtype[Any]]
-    gives_out: bool
+    is_followed: bool  # by a call that must leave this one's result as it is
 
 
 @dataclass
 class Outcome:
     results: list[Any] = field(default_factory=list)  # one for each call that gave other bits
+    returned: Any = None  # where that is not what the call left in `out`
     seconds: float = 0.0  # of one call
     skipped: str | None = None
     kind: str | None = None  # of a failure that needs no reference to see
@@ -54,21 +55,24 @@ class Outcome:
 
 
 class Harness:
-    def __init__(self, source: str | bytes, search_path: tuple[str, ...], dtypes: tuple[str, ...]) -> None:
+    def __init__(self, source: str | bytes, search_path: tuple[str, ...], dtypes: tuple[str, ...], watches: bool) -> None:
         for name in dtypes:
             resolve_dtype("dtype", name, DTYPES)
         sys.path += [entry for entry in search_path if entry not in sys.path]
+        self._witness = Witness() if watches else None
         self._backend = load_backend(source) if isinstance(source, str) else pickle.loads(source)
-        if callable(self._backend) and (name := getattr(self._backend, "__name__", "")) in TABLE:
+        if callable(self._backend) and (name := getattr(self._backend, "__name__", "")) in OPERATIONS:
             self._backend = SimpleNamespace(**{name: self._backend})
         self._functions: dict[str, Mapping[str | None, Callable[..., Any]]] = {}
         self._capabilities: dict[str, Capability] = {}
-        for op in TABLE:
+        for op in OPERATIONS:
             if callable(function := getattr(self._backend, op, None)):
                 paths = self._paths(op)
                 self._functions[op] = {None: function, **paths}
-                self._capabilities[op] = Capability.of(op, function, tuple(paths))
+                self._capabilities[op] = capability_of(op, function, tuple(paths))
         self._slots: dict[str, Slot] = defaultdict(Slot)
+        self._teams = Teams()
+        self._earlier: tuple[Any, Any] | None = None  # a result as it was returned, and a copy
         poison_heap()
 
     def _paths(self, op: str) -> dict[Any, Callable[..., Any]]:
@@ -77,120 +81,141 @@ class Harness:
         except Exception as error:
             raise GateError(f"the backend's paths({op!r}) fails: {error!r}; give {{}} for none") from None
 
-    def capabilities(self) -> dict[str, Capability]:
-        return self._capabilities
+    def describe(self) -> tuple[dict[str, Capability], list[str]]:
+        """What it offers, and its public functions that the gate does not know."""
+        return self._capabilities, strays(self._backend, OPERATIONS)
 
-    def paths_for(self, op: str, problem: Problem, dtype: str, accuracy: str) -> list[str]:
+    def code(self, is_ours: bool) -> dict[str, str]:
+        return self._witness.news(is_ours) if self._witness else {}
+
+    def paths_for(self, case: Case) -> list[str]:
+        op, known = case.op, self._capabilities[case.op].paths
         if not hasattr(self._backend, "paths_for"):
-            return list(self._capabilities[op].paths)
+            return list(known)
         try:
-            names = list(self._backend.paths_for(op, problem, dtype, accuracy))
+            names = list(self._backend.paths_for(op, case.problem, case.dtype, case["accuracy"] or "strict"))
         except Exception as error:
-            raise GateError(f"the backend's paths_for fails on {problem}: {error!r}") from None
-        if unknown := [name for name in names if name not in self._capabilities[op].paths]:
+            raise GateError(f"the backend's paths_for fails on {case.problem}: {error!r}") from None
+        if unknown := [name for name in names if name not in known]:
             raise GateError(f"the backend's paths_for gives {unknown[0]!r}, which is not in paths({op!r})")
         return names
 
     def run(self, request: Request) -> Outcome:
+        self._earlier = self._earlier if request.case["changed"] else None
         try:
-            return self._run(request)
+            self._place(request)
+        except OSError:
+            return Outcome(skipped="no address space for the operands")
+        try:
+            with self._teams.sized(request.case["team"]):
+                return self._run(request)
         finally:
             if sum(array.nbytes for array in request.arrays.values()) > _KEPT_BYTES:
                 self._slots.clear()
 
     def _run(self, request: Request) -> Outcome:
-        function, outcome = self._functions[request.op][request.path], Outcome()
-        try:
-            operands = self._place(request)
-        except OSError:
-            return Outcome(skipped="no address space for the operands")
-        started = time.perf_counter()
-        for number in range(_CALLS[request.calls]):
-            is_decoy = request.calls == "reused" and number == 0
+        case, outcome, started = request.case, Outcome(), time.perf_counter()
+        function = self._functions[case.op][case["path"]]
+        for number in range(_CALLS[case["calls"]]):
+            is_decoy = case["calls"] == "reused" and number == 0
             self._fill(request, is_decoy)
             before = time.perf_counter()
             try:
-                returned = self._call(function, request, operands)
+                returned = self._call(function, request)
             except NotImplementedError as refusal:
                 return Outcome(skipped=str(refusal) or "not implemented")
             except BaseException as error:
                 return _raised(error)
             outcome.seconds = time.perf_counter() - before
-            result = as_result(function, _copied(returned), request.result[1])
+            copy = _copied(to_numpy(returned))
+            result = self._result(function, request, copy, outcome)
             fill_numpy_cache(prod(request.result[0]) * request.result[1].itemsize)
+            complaint = self._damage(request)
+            self._earlier = (returned, copy) if (is_decoy or request.is_followed) and self._is_own(case, returned) else None
             del returned
-            if complaint := self._damage(request):
+            if complaint:
                 return Outcome(kind="memory", message=complaint)
             if not is_decoy and not any(_same_bits(result, seen) for seen in outcome.results):
                 outcome.results.append(result)
-            is_late = request.calls == "many" and time.perf_counter() - started > _MANY_SECONDS
+            is_late = case["calls"] == "many" and time.perf_counter() - started > _MANY_SECONDS
             if is_late or len(outcome.results) == _MOST_RESULTS:
                 break
-        if request.calls == "many":
+        if case["calls"] == "many":
             stir_heap()
         return outcome
 
-    def _place(self, request: Request) -> dict[str, Array]:
-        forms = {name: (array.shape, array.dtype) for name, array in request.arrays.items()}
-        forms |= {"out": request.result} if request.gives_out else {}
-        align = self._capabilities[request.op].declared.get("align", 1)
-        return {
-            name: self._slots[name].place(
-                request.layouts.get(name, "first"), shape, dtype, request.placement, align
-            )
-            for name, (shape, dtype) in forms.items()
-        }
+    def _place(self, request: Request) -> None:
+        case, capability = request.case, self._capabilities[request.case.op]
+        forms = {name: (array.shape, array.dtype) for name, array in request.arrays.items()} | {"out": request.result}
+        # A device has no guard pages, so there both ends get a margin.
+        placement = case["placement"] if capability.device == "cpu" or case["placement"] == "odd" else "roomy"
+        for name, layout in case.layouts.items():
+            self._slots[name].place(layout, *forms[name], placement, capability.declared.get("align", 1))
 
     def _fill(self, request: Request, is_decoy: bool) -> None:
-        for name, array in request.arrays.items():
-            is_turned = is_decoy and name != "indices" and request.layouts.get(name) not in REPEATING
-            self._slots[name].array[...] = np.flip(array) if is_turned else array
+        tensors = request.case.operation.tensors
+        for name, layout in request.case.layouts.items():
+            if name != "out":
+                is_turned = is_decoy and not tensors[name].is_structured and layout not in REPEATING
+                self._slots[name].array[...] = np.flip(request.arrays[name]) if is_turned else request.arrays[name]
             self._slots[name].remember()
-        if request.gives_out:
-            self._slots["out"].remember()
         for itemsize in {request.result[1].itemsize, 4}:
             fill_numpy_cache(prod(request.result[0]) * itemsize)
 
-    def _call(self, function: Callable[..., Any], request: Request, operands: dict[str, Array]) -> Any:
-        declared = self._capabilities[request.op].declared
-        given: dict[str, Any] = {name: array.view() for name, array in operands.items()}
-        keywords = request.keywords
-        if declared.get("arrays") == "torch":
-            given = {name: to_torch(array, declared.get("device", "cpu")) for name, array in given.items()}
-            if keywords.get("out_dtype") is not None:
-                keywords = keywords | {"out_dtype": to_torch(np.empty(0, keywords["out_dtype"]), "cpu").dtype}
-        positional = [given.pop(name) for name in TABLE[request.op].operands]
-        returned = to_numpy(function(*positional, **(keywords | given)))
-        if not request.gives_out:
-            return returned
-        out = to_numpy(given["out"])
-        return (out, *returned[1:]) if isinstance(returned, tuple) else out
+    def _call(self, function: Callable[..., Any], request: Request) -> Any:
+        capability = self._capabilities[request.case.op]
+        handover = Handover(capability.declared.get("arrays", "numpy"), capability.device)
+        given = {name: handover.option(value) for name, value in request.keywords.items()}
+        given |= {name: handover.operand(self._slots[name]) for name in request.case.layouts}
+        returned = function(*[given.pop(name) for name in request.case.operation.positional], **given)
+        handover.finish()
+        return returned
+
+    def _result(self, function: Callable[..., Any], request: Request, returned: Any, outcome: Outcome) -> Any:
+        """With `out`, that holds the first output; and whatever is returned beside it must be right too."""
+        if not request.case["out"]:
+            return as_result(function, returned, request.result[1])
+        out = _copied(self._slots["out"].array)
+        first, *rest = returned if isinstance(returned, tuple) and returned else [returned]
+        outcome.returned = None if first is None or _same_bits(first, out) else returned
+        return (out, *rest) if rest else out
+
+    def _is_own(self, case: Case, returned: Any) -> bool:
+        """Not `out` nor a view of an operand, which the next call may rightly reuse."""
+        parts = to_numpy(returned if isinstance(returned, tuple) else (returned,))
+        return not case["out"] and all(
+            isinstance(part, np.ndarray) and not any(np.may_share_memory(part, self._slots[name].array) for name in case.layouts)
+            for part in parts
+        )
 
     def _damage(self, request: Request) -> str | None:
         for name in request.arrays:
             if where := self._slots[name].damage():
                 return f"the kernel wrote {where} its input {name}"
-        if request.gives_out:
+        if request.case["out"]:
             self._slots["out"].poison()
             if where := self._slots["out"].damage():
                 return f"the kernel wrote {'between the elements of' if where == 'to' else where} out"
+        if self._earlier and not _same_bits(to_numpy(self._earlier[0]), self._earlier[1]):
+            return "the kernel overwrote the result that it returned from the call before"
         return None
 
 
 def _copied(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(map(_copied, result))
-    return (
-        np.array(result, order="K")
-        if isinstance(result, np.ndarray | np.generic)
-        else result and repr(result)[:60]
-    )
+    if isinstance(result, np.ndarray | np.generic):
+        return np.array(result, order="K")
+    return None if result is None else repr(result)[:60]
 
 
 def _same_bits(result: Any, other: Any) -> bool:
     if isinstance(result, tuple) and isinstance(other, tuple):
         return len(result) == len(other) and all(map(_same_bits, result, other))
-    return np.asarray(result).tobytes() == np.asarray(other).tobytes()
+    if not (isinstance(result, np.ndarray) and isinstance(other, np.ndarray)):
+        return type(result) is type(other) and result == other
+    bits = f"u{result.itemsize}" if result.itemsize <= 8 and result.dtype != object else result.dtype
+    return result.dtype == other.dtype and np.array_equal(result.view(bits), other.view(bits))
 
 
 def _place_of(frame: traceback.FrameSummary) -> str:

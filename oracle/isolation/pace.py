@@ -8,6 +8,9 @@ _FIRST_CALL_SECONDS = 30.0  # for imports and JIT compilation
 _SLOWEST_RATE = 2e-5  # seconds for one multiply-add, in the slowest Python loops on a busy machine
 _USUAL_WORK, _USUAL_SECONDS = 100_000, 0.01
 _TELLING_WORK = 500
+_LARGEST_KEPT = 3
+_PATIENT_SECONDS = 10.0
+_LARGE_SECONDS = 1.5  # for one call on a large problem of the search
 
 
 class Pace:
@@ -15,18 +18,20 @@ class Pace:
         self._first: float | None = None
         self._seconds: deque[float] = deque(maxlen=40)
         self._rates: deque[float] = deque(maxlen=15)
+        self._largest: list[tuple[int, float]] = []
 
     def record(self, work: int, seconds: float) -> None:
         if self._first is None:
             self._first = seconds
             return
         self._seconds.append(seconds)
+        self._largest = sorted([*self._largest, (work, seconds)])[-_LARGEST_KEPT:]
         if work > _TELLING_WORK:
             self._rates.append((seconds - min(self._seconds)) / work)
 
     def timeout(self, work: int, is_cold: bool) -> float:
         """`is_cold`: this process has not yet run the function."""
-        rate = min(_SLOWEST_RATE, 2e-8 + 10 * max(self._rates)) if len(self._rates) > 4 else _SLOWEST_RATE
+        rate = min(_SLOWEST_RATE, 2e-8 + 10 * max(self._rates)) if len(self._rates) > 2 else _SLOWEST_RATE
         return _LEAST_TIMEOUT + self.start_up(is_cold) + 5 * max(self._seconds, default=0) + rate * work
 
     def start_up(self, is_cold: bool) -> float:
@@ -36,6 +41,22 @@ class Pace:
         """For a case that is expected to hang."""
         usual = median(self._seconds) + work * median(self._rates) if self._rates else 0.02
         return 0.1 + 10 * usual + 2 * (self._first or 0) * is_cold
+
+    @property
+    def largest_work(self) -> int:
+        return self._largest[-1][0] if self._largest else 0
+
+    @property
+    def affordable_work(self) -> float:
+        """By the best rate on the largest problems so far: one slow call may be the machine's doing."""
+        overhead = min(self._seconds, default=0.0)
+        rates = [work / max(seconds - overhead, 1e-9) for work, seconds in self._largest]
+        return max(_LARGE_SECONDS, 10 * overhead) * max(rates, default=float("inf"))
+
+    @property
+    def patience(self) -> float:
+        """How long a call that is running when the time ends is awaited."""
+        return max(_PATIENT_SECONDS, 3 * max(self._seconds, default=0))
 
     @property
     def effort(self) -> float:

@@ -8,14 +8,12 @@ from typing import Any
 
 from .child import Child
 
-# Workers each have a core, so their BLAS must not spin threads of its own; and the large arrays that
-# they free are kept for reuse, which saves most page faults.
-WORKER_SETTINGS = {
-    "OPENBLAS_NUM_THREADS": "1",
+# Large arrays that are freed are kept for reuse, which saves most page faults.
+ALLOCATOR_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+_WORKER_SETTINGS = ALLOCATOR_SETTINGS | {
+    "OPENBLAS_NUM_THREADS": "1",  # each worker has a core already
     "MKL_NUM_THREADS": "1",
     "HYPOTHESIS_STORAGE_DIRECTORY": os.devnull,  # nothing of its own is kept, so it makes no folder
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
 
 
@@ -25,7 +23,7 @@ def available_cores() -> int:
 
 class Pool(Executor):
     def __init__(self, workers: int) -> None:
-        self._children = [Child(WORKER_SETTINGS | dict(os.environ)) for _ in range(workers)]
+        self._children = [Child(_WORKER_SETTINGS | dict(os.environ)) for _ in range(workers)]
         self._idle: LifoQueue[Child] = LifoQueue()
         for child in self._children:
             self._idle.put(child)

@@ -7,7 +7,8 @@ import re
 import sys
 import time
 from collections import defaultdict, deque
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -15,14 +16,16 @@ from typing import Any, Literal
 
 from ...problems import DTYPES
 from ..backends import NAMED, split_attribute
-from ..cases.call import Call
-from ..cases.capability import Capability
-from ..cases.case import Case, work
 from ..errors import GateError
+from ..model.call import Call
+from ..model.capability import Capability
+from ..model.case import Case
+from ..model.geometry import work
 from .child import Child, Died
 from .harness import Harness, Outcome, Request
 from .pace import Pace
-from .pool import WORKER_SETTINGS
+from .pool import ALLOCATOR_SETTINGS
+from .threads import thread_settings
 
 _LOAD_SECONDS = 600.0
 _HISTORY = 24
@@ -36,7 +39,11 @@ Wait = Literal["short", "usual", "long"]
 
 
 class OutOfTime(Exception):
-    """The run's time ended during a call, which is then neither a pass nor a hang."""
+    """The run's time has ended."""
+
+
+class Unanswered(OutOfTime):
+    """It ended during a call, which is then neither a pass nor a hang."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +54,14 @@ class Source:
     payload: str | bytes
     search_path: tuple[str, ...]
     dtypes: tuple[str, ...] = tuple(DTYPES)  # loaded up front, so that no call and no fork waits for one
+    threads: dict[str, str] = field(default_factory=thread_settings)  # the user's, whatever a worker's are
+    is_watched: bool = False  # for the files behind it
 
     @property
     def digest(self) -> str | None:
-        """Of the backend's own file, if it is one. What that imports is not covered."""
+        """Of the backend's own file or pickle."""
+        if isinstance(self.payload, bytes):
+            return hashlib.sha256(self.payload).hexdigest()
         file = Path(split_attribute(self.label)[0])
         return (
             hashlib.sha256(file.read_bytes()).hexdigest() if file.suffix == ".py" and file.is_file() else None
@@ -94,10 +105,20 @@ class Sandbox:
         self.deadline = float("inf")
 
     @cached_property
-    def capabilities(self) -> dict[str, Capability]:
+    def description(self) -> tuple[dict[str, Capability], list[str]]:
         self._start()
-        capabilities: dict[str, Capability] = self._child.call(Harness.capabilities)
-        return capabilities
+        return self._child.call(Harness.describe)  # type: ignore[no-any-return]
+
+    @property
+    def capabilities(self) -> dict[str, Capability]:
+        return self.description[0]
+
+    def code(self) -> dict[str, str]:
+        """Digests of the files that the present process has come to use since this was last asked."""
+        if self._source.is_watched and self._child.is_running:
+            with suppress(Died):
+                return self._child.call(Harness.code, self._source.label in NAMED)  # type: ignore[no-any-return]
+        return {}
 
     @property
     def restarts_cheaply(self) -> bool:
@@ -108,37 +129,32 @@ class Sandbox:
             return []
         self._start()
         try:
-            paths: list[str] = self._child.call(
-                Harness.paths_for, case.op, case.problem, case.dtype, case.accuracy, timeout=_LOAD_SECONDS
-            )
+            paths: list[str] = self._child.call(Harness.paths_for, case, timeout=_LOAD_SECONDS)
         except (Died, TimeoutError) as error:
             raise GateError(f"the backend's paths_for {error or 'hangs'} on {case}") from None
         return paths
 
-    def run(self, case: Case, call: Call, wait: Wait = "usual") -> Outcome:
+    def run(self, case: Case, call: Call, wait: Wait = "usual", *, is_followed: bool = False) -> Outcome:
         capability, pace, size = self.capabilities[case.op], self.paces[case.op], work(case.problem)
         self._start()
         timeout = self._timeout(case, wait)
         allowed = min(timeout, self.deadline - time.time())
         if allowed <= 0:
             raise OutOfTime
-        request = Request(
-            case.op, case.path, call.arrays, capability.keywords(call), dict(case.layouts), case.placement,
-            case.calls, (call.result_shape, call.result_dtype), case.out,
-        )  # fmt: skip
+        request = Request(case, call.arrays, capability.keywords(call), (call.result_shape, call.result_dtype), is_followed)
         self.history.append(case)
         try:
             outcome: Outcome = self._child.call(Harness.run, request, timeout=allowed)
         except TimeoutError:
             if allowed < timeout:
-                raise OutOfTime from None
+                raise Unanswered(case) from None
             return Outcome(kind="hang", message=f"the kernel did not return within {timeout:.1f} s")
         except Died as death:
             if self._checks_heap and _ALLOCATOR_ABORT.search(death.output):
                 # glibc's checking allocator can abort on its own; the usual one must agree.
                 self.close()
                 self._child, self._checks_heap = _child_for(self._source, checks_heap=False), False
-                return self.run(case, call, wait)
+                return self.run(case, call, wait, is_followed=is_followed)
             return Outcome(kind="crash", message=f"the kernel's process {death}{_last_words(death.output)}")
         if outcome.results:
             self._warm.add((case.op, case.dtype))
@@ -146,7 +162,7 @@ class Sandbox:
         return outcome
 
     def take_output(self) -> str:
-        return self._child.take_output() if self._child.is_running else ""
+        return self._child.take_output()
 
     def restart(self) -> None:
         self._child.retire()
@@ -171,7 +187,7 @@ class Sandbox:
             timeout = pace.timeout(size, is_cold)
             if wait == "long":
                 timeout = max(timeout, min(_PATIENCE * timeout, (self.deadline - time.time()) / 2))
-        return timeout * (2 if case.calls in ("twice", "reused") else 1) + (case.calls == "many")
+        return timeout * (2 if case["calls"] in ("twice", "reused") else 1) + (case["calls"] == "many")
 
     def _start(self) -> None:
         if self._is_abandoned:
@@ -194,18 +210,16 @@ class Sandbox:
 
 def _child_for(source: Source, *, checks_heap: bool) -> Child:
     """Idle threads sleep, since the checker needs their cores; and glibc checks the end of each block."""
-    settings = WORKER_SETTINGS | {
+    settings = ALLOCATOR_SETTINGS | {
         "OMP_WAIT_POLICY": "passive",
+        "OPENBLAS_THREAD_TIMEOUT": "4",
         "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
     }
     if checks_heap and _has_checking_allocator():
         settings |= {"LD_PRELOAD": _CHECKING_ALLOCATOR, "MALLOC_CHECK_": "3", "MALLOC_TOP_PAD_": str(2**26)}
-    return Child(
-        settings | dict(os.environ),
-        Harness,
-        (source.payload, source.search_path, source.dtypes),
-        may_fork=True,
-    )
+    inherited = {name: os.environ[name] for name in os.environ.keys() - thread_settings().keys()}
+    arguments = (source.payload, source.search_path, source.dtypes, source.is_watched)
+    return Child(settings | inherited | source.threads, Harness, arguments, may_fork=True)
 
 
 def _has_checking_allocator() -> bool:

@@ -1,7 +1,5 @@
 """Handing shards to an executor, and merging what comes back."""
 
-import json
-import os
 import signal
 import threading
 import time
@@ -11,21 +9,18 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
-from pathlib import Path
-from typing import Any
 
 from ..diagnosis.finding import Finding, merge
 from ..errors import GateError
-from ..storage import write_atomically
-from .records import Known, SavedCases
 from .report import Report
+from .saved import SavedCases
 from .schedule import Schedule
 from .session import Job
-from .shard import Progress, Shard, run_shard
+from .shard import VERDICT_GRACE, Progress, Shard, run_shard
+from .state import StateFile
 
-_STATE_FORMAT, _STATE_VERSION = "kernelgate-campaign", 1
 _SAVE_SECONDS = 5.0
-_LATE_SECONDS = 4.0  # past the deadline, after which a worker's answer is no longer awaited
+_LATE_SECONDS = 12.0  # past the deadline, after which a worker's answer is awaited only if it decides the run
 _MOST_LOSSES = 3
 _MOST_REASONS = 100
 
@@ -43,45 +38,11 @@ class Observer:
         """A fault is seen for the first time."""
 
 
-class StateFile:
-    """Where a campaign stands: its report so far and the shards that are left, always in step."""
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path)
-        self.stored: dict[str, Any] = {}
-        if self._path.exists():
-            try:
-                self.stored = json.loads(self._path.read_text(encoding="utf-8-sig"))
-                if (self.stored["format"], self.stored["version"]) != (_STATE_FORMAT, _STATE_VERSION):
-                    raise ValueError
-                Report.from_json(self.stored["report"])
-                Schedule({}).restore(self.stored["schedule"])
-            except (ValueError, TypeError, LookupError):
-                raise GateError(
-                    f"{path} is not a campaign that this release can resume; name another file"
-                ) from None
-
-    def check_scope(self, scope: dict[str, Any]) -> None:
-        self._scope = scope
-        for name, value in scope.items():
-            if self.stored and self.stored.get("scope", {}).get(name) != value:
-                raise GateError(
-                    f"{self._path} holds a campaign with other {name}; repeat its options or use a new file"
-                )
-
-    def write(self, report: Report, schedule: Schedule) -> None:
-        state = {"format": _STATE_FORMAT, "version": _STATE_VERSION, "scope": self._scope}
-        write_atomically(
-            self._path, json.dumps(state | {"report": report.as_json(), "schedule": schedule.as_json()})
-        )
-
-
 @dataclass
 class Campaign:
     job: Job
     report: Report
     schedule: Schedule
-    known: Known
     observer: Observer
     saved: SavedCases | None
     state: StateFile | None
@@ -98,7 +59,7 @@ class Campaign:
     def run(self, executor: Executor, slots: int, deadline: float) -> None:
         started, pending = time.time(), dict[Future[Progress], Shard]()
         try:
-            while not self.has_enough and time.time() < deadline + _LATE_SECONDS:
+            while not self.has_enough and time.time() < deadline + self._lateness():
                 while len(pending) < slots and time.time() < deadline and (shard := self.schedule.take()):
                     faults = [finding for finding in self.report.findings if finding.op == shard.op]
                     pending[executor.submit(run_shard, self.job, shard, faults, deadline)] = shard
@@ -115,8 +76,12 @@ class Campaign:
                 future.cancel()
             self._store()
 
+    def _lateness(self) -> float:
+        is_lost = self.report.new_findings or any(shard.purpose == "listed" for shard in self.schedule.work.waiting)
+        return _LATE_SECONDS + VERDICT_GRACE * (self.job.surveys or not is_lost)
+
     def _fraction(self, of_time: float) -> float:
-        total = self.schedule.budget if self.schedule.dtypes else sum(self.schedule.drawn.values())
+        total = self.schedule.budget if self.schedule.dtypes else sum(self.schedule.work.drawn.values())
         return min(1.0, max(of_time, (self.report.checked + self.report.skipped) / (total or inf)))
 
     def _collect(self, shard: Shard, future: Future[Progress]) -> None:
@@ -136,34 +101,31 @@ class Campaign:
             self.schedule.put_back(shard)
             self.report.notes.append(f"a worker was lost ({error!r:.100}); its cases were run again")
             return
-        self.schedule.finish(shard, progress.position, progress.seconds)
+        self.schedule.finish(shard, progress)
         self.offered |= {f"{shard.op} {path}" for path in progress.offered}
         for row in progress.report.rows:
             self.report.row(row.op, row.dtype).add(row)
         for reason, count in progress.report.skip_reasons.items():
             is_listed = reason in self.report.skip_reasons or len(self.report.skip_reasons) < _MOST_REASONS
             self.report.skip(reason if is_listed else "other reasons", count)
-        news = [finding for finding in progress.report.findings if self._merge(shard, finding)]
-        if shard.purpose == "known" and progress.position == shard.stop and not progress.has_failed:
-            self.report.notes.append(f"a known finding no longer fails, and can be removed: {shard.cases[0]}")
+        self.report.notes += progress.report.notes
+        self.report.unchecked += progress.report.unchecked
+        if self.state:
+            self.state.files = progress.code | self.state.files
+        news = [finding for finding in progress.report.findings if merge(self.report.findings, finding)]
+        for finding in news:
+            if self.saved and not finding.known:
+                self.saved.add(finding.case)
         if news or time.monotonic() - self._stored_at > _SAVE_SECONDS:
             self._store()
         for finding in news:
             self.observer.found(finding)
 
-    def _merge(self, shard: Shard, finding: Finding) -> bool:
-        if shard.purpose == "known":
-            finding.known |= self.known.excuses(shard.cases[0], finding)
-        is_new = merge(self.report.findings, finding)
-        if is_new and self.saved and not finding.known:
-            self.saved.add(finding.case)
-        return is_new
-
     def _store(self) -> None:
         self.report.seconds = self.clock()
         self._stored_at = time.monotonic()
         if self.state:
-            self.state.write(self.report, self.schedule)
+            self.state.write(self.report, self.schedule.left)
 
 
 @contextmanager

@@ -4,18 +4,15 @@ import os
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
-from ...problems import DTYPES, Linear, Workload
+from ...problems import Workload, format_descriptor
 from ...problems.formats import ProblemList, read_workloads
-from ...problems.quantization import most_int8_terms
-from ..cases.capability import Capability
-from ..cases.case import Case, check_size, elements, row_of
-from ..cases.conform import conform, refusal
-from ..cases.quantized import MAX_TERMS
-from ..cases.workloads import case_of, exact_twin, ops_of
-from ..primitives import primitive
-from .blocks import BLOCK
+from ..cases.listed import case_of, exact_twin, ops_of
+from ..model.capability import Capability
+from ..model.case import Case, check_size
+from ..model.formats import row_of
+from ..model.operation import operation
 from .report import Report
-from .shard import Shard
+from .shard import BLOCK, Shard
 
 Shapes = str | os.PathLike[str] | ProblemList | Iterable[Workload]
 
@@ -36,56 +33,51 @@ def check_sizes(workloads: Iterable[Workload], ops: Container[str]) -> None:
     """Before any worker starts, so that a refusal is quick."""
     for workload in workloads:
         if any(op in ops for op in ops_of(workload)):
-            check_size(workload.problem)
+            check_size(workload.problem, format_descriptor(workload.problem))
 
 
 def listed_shards(
-    listed: ProblemList,
-    capabilities: dict[str, Capability],
-    ops: list[str],
-    dtypes: set[str],
-    report: Report,
+    listed: ProblemList, capabilities: dict[str, Capability], ops: list[str], dtypes: set[str], report: Report
 ) -> list[Shard]:
     """What the list or the backend cannot express is counted in `report`. What the user left out is not."""
     for reason, count in listed.skipped.items():
         report.skip(reason, count)
     cases: dict[str, dict[Case, None]] = {}
     for number, workload in enumerate(listed.workloads):
-        for op in (op for op in ops_of(workload) if op in ops):
-            if op not in capabilities:
-                if workload.op and workload.dtype in (None, *dtypes):
-                    report.skip(f"the backend has no {op}")
-                continue
-            for dtype in (workload.dtype,) if workload.dtype else capabilities[op].dtypes:
-                if dtype not in dtypes:
-                    continue
-                pair = _cases(workload, capabilities[op], dtype, report.seed % 2**32 + number)
-                if isinstance(pair, str):
-                    report.skip(pair)
-                    report.row(op, row_of(dtype)).skipped += 1
-                else:
-                    cases.setdefault(op, {}).update(dict.fromkeys(pair))
+        wanted = [workload.dtype] if workload.dtype else dtypes
+        asked = [op for op in ops_of(workload) if op in ops and {*wanted} & dtypes & {*operation(op).dtypes}]
+        # An entry that leaves the primitive or the type open asks for those that the backend has.
+        rows = [
+            (op, dtype)
+            for op in asked
+            if op in capabilities
+            for dtype in ([workload.dtype] if workload.dtype else capabilities[op].dtypes)
+            if dtype in dtypes
+        ]
+        if asked and not rows:
+            report.skip(f"the backend has no {' or '.join(asked)}{' in these types' * (asked[0] in capabilities)}")
+        for op, dtype in rows:
+            pair = _cases(workload, capabilities[op], dtype, (report.seed or 0) % 2**32 + number)
+            if isinstance(pair, str):
+                report.skip(pair)
+                report.row(op, row_of(dtype)).skipped += 1
+            else:
+                cases.setdefault(op, {}).update(dict.fromkeys(pair))
     return [shard for op, own in cases.items() for shard in _packed(op, own)]
 
 
 def _cases(workload: Workload, capability: Capability, dtype: str, seed: int) -> list[Case] | str:
     """Two cases or the reason for none. Where the list names no layout, each takes one of the usual two."""
-    op, cases = primitive(capability.op), []
+    op, cases = capability.operation, []
+    if op.geometry.own(workload.problem) is None:
+        return f"{op.name} does not take this geometry"
     layouts = capability.layouts or ("first", "last")
     for layout in (layouts[0], layouts[-1]):
         case = case_of(workload, op.name, dtype, seed, layout)
-        if op.geometry and not isinstance(case.problem, Linear) and case.problem != workload.problem:
-            return f"{op.name} has no dilation"
-        if op.model == "integer" and op.terms(case.problem) > MAX_TERMS:
-            if op.terms(case.problem) > most_int8_terms(DTYPES[dtype], case.x_zero_point):
-                return "an int8 sum this long could overflow int32, so a kernel may refuse it"
-            case = replace(case, data="small")  # full-range sums could pass s32
-        taken = conform(case, capability)
-        case = replace(case, out=taken.out, accuracy=taken.accuracy)  # neither changes the mathematics
-        if reason := refusal(replace(case, layouts=taken.layouts) if case.out else case, capability):
+        if reason := op.geometry.unfit(case.problem, case.draft) or capability.refusal(capability.eased(case)):
             return reason
-        cases.append(taken)
-    return [cases[0], cases[1] if cases[1].data == "small" else exact_twin(cases[1])]
+        cases.append(capability.eased(case))
+    return [cases[0], exact_twin(cases[1])]
 
 
 def _packed(op: str, cases: Iterable[Case]) -> Iterator[Shard]:
@@ -93,7 +85,7 @@ def _packed(op: str, cases: Iterable[Case]) -> Iterator[Shard]:
     size = 0
     for case in cases:
         batch.append(str(case))
-        size += elements(case.problem)
+        size += case.problem.elements
         if size >= _SHARD_ELEMENTS or len(batch) == BLOCK:
             yield Shard(op, "listed", stop=len(batch), cases=tuple(batch))
             batch, size = [], 0

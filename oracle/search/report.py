@@ -1,47 +1,56 @@
-"""What a run found."""
+"""What a run found. These classes are also the schema of its JSON, which their annotations validate."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from ..diagnosis.finding import Finding
 
 FORMAT, VERSION = "kernelgate-verify", 1
+Count = Annotated[int, Meta(ge=0, lt=2**63)]
 
 
 @dataclass
 class Row:
     op: str
     dtype: str
-    checked: int = 0
-    skipped: int = 0
-    failed: int = 0
+    checked: Count = 0
+    skipped: Count = 0
+    failed: Count = 0
+    trivial: Count = 0  # of those checked: empty, or so small that little can go wrong
     budget_used: float | None = None  # the largest error over its radius, on random data
-    paths: dict[str, int] = field(default_factory=dict)
+    paths: dict[str, Count] = field(default_factory=dict)
+    kinds: dict[str, Count] = field(default_factory=dict)  # of large problem
+    largest: dict[str, Count] = field(default_factory=dict)  # by a phrase such as "{} input channels"
 
     def add(self, other: "Row") -> None:
-        self.checked += other.checked
-        self.skipped += other.skipped
-        self.failed += other.failed
+        for name in ("checked", "skipped", "failed", "trivial"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
         self.use_budget(other.budget_used)
         self.paths = dict(Counter(self.paths) + Counter(other.paths))
+        self.kinds = dict(Counter(self.kinds) + Counter(other.kinds))
+        self.largest = dict(Counter(self.largest) | Counter(other.largest))
 
     def use_budget(self, used: float | None) -> None:
         if used is not None:
             self.budget_used = max(self.budget_used or 0.0, used)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Report:
     backend: str
-    seed: int
+    seed: int | None = None
     datetime: str
     commit: str | None = None
     shapes: str | None = None  # a digest of the listed problems
     seconds: float = 0.0
     interrupted: bool = False
-    skip_reasons: dict[str, int] = field(default_factory=dict)
+    skip_reasons: dict[str, Count] = field(default_factory=dict)
     unreached: list[str] = field(default_factory=list)  # "op path"
+    unchecked: list[str] = field(default_factory=list)  # what else was asked for and not checked
+    unseen: dict[str, list[str]] = field(default_factory=dict)  # for each op, the kinds that never came
     rows: list[Row] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -59,9 +68,18 @@ class Report:
         return [finding for finding in self.findings if not finding.known]
 
     @property
+    def gaps(self) -> list[str]:
+        return [*(f"{name}: no case ran on this path" for name in self.unreached), *self.unchecked]
+
+    @property
+    def has_failed(self) -> bool:
+        """Against the backend; a run in which nothing at all was checked says nothing of it."""
+        return bool(self.new_findings or (self.gaps and self.checked))
+
+    @property
     def passed(self) -> bool:
-        """Something was checked, the run ended, every path was reached, and nothing new was found."""
-        return self.checked > 0 and not (self.interrupted or self.new_findings or self.unreached)
+        """The run ended, all that was asked for was checked, and nothing new was found."""
+        return self.checked > 0 and not (self.interrupted or self.has_failed)
 
     def row(self, op: str, dtype: str) -> Row:
         for row in self.rows:
@@ -70,20 +88,16 @@ class Report:
         self.rows.append(Row(op, dtype))
         return self.rows[-1]
 
+    def total(self, op: str) -> Row:
+        total = Row(op, "")
+        for row in self.rows:
+            if row.op == op:
+                total.add(row)
+        return total
+
     def skip(self, reason: str, count: int = 1) -> None:
         self.skip_reasons[reason] = self.skip_reasons.get(reason, 0) + count
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "version": VERSION,
-            "checked": self.checked,
-            "skipped": self.skipped,
-        } | asdict(self)
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Report":
-        own = {name: value for name, value in stored.items() if name in cls.__dataclass_fields__}
-        rows, findings = [Row(**row) for row in own["rows"]], [Finding(**each) for each in own["findings"]]
-        own.update(rows=rows, findings=findings)
-        return cls(**own)
+        counts = {"passed": self.passed, "checked": self.checked, "skipped": self.skipped}
+        return {"format": FORMAT, "version": VERSION} | counts | asdict(self)

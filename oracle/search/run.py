@@ -15,28 +15,33 @@ from typing import Any
 
 from ...problems.formats import ProblemList
 from ..backends import NAMED
-from ..cases.capability import Capability, dtype_names
-from ..cases.case import Case, elements, row_of, work
-from ..cases.conform import refusal
+from ..cases.listed import listed_problem
 from ..diagnosis.examiner import Failure, Passed, Skipped
+from ..diagnosis.extent import passing_cases
 from ..diagnosis.finding import Finding
 from ..errors import GateError
 from ..isolation.pool import Pool, available_cores
 from ..isolation.sandbox import OutOfTime, Sandbox, Source
-from ..primitives import TABLE, primitive
+from ..model.capability import Capability
+from ..model.case import Case
+from ..model.formats import OPERAND_FORMATS, dtype_names, row_of
+from ..model.geometry import work
+from ..model.operation import OPERATIONS, operation
 from ..storage import Location
-from .campaign import Campaign, Observer, StateFile
+from .campaign import Campaign, Observer
+from .coverage import account_for_list, account_for_search, left_out
+from .known import KNOWN_FILE, Known, add_known, read_known
 from .listed import Shapes, check_sizes, listed_shards, read_shapes
-from .records import SAVED_FOLDER, Known, SavedCases, read_known
 from .report import Report
+from .saved import SAVED_FOLDER, SavedCases
 from .schedule import Schedule
 from .session import Job, Session, abandon_sessions, close_sessions
 from .shard import Shard, describe
+from .state import StateFile
 
-_CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1200, 4000, 60.0
+_CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1600, 8000, 60.0
 _MOST_THREADS = 4
 _MOST_THREADED_WORK, _MOST_THREADED_ELEMENTS = 10**10, 10**8
-_ALL_DTYPES = ("f32", "bf16", "f16", "int8")
 
 
 def verify(
@@ -46,10 +51,12 @@ def verify(
     dtypes: Iterable[str] | str | None = None,
     shapes: Shapes | None = None,
     batch_size: int | None = None,
+    allow_skips: bool = False,
     seed: int | None = None,
     time: float | None = None,
     cases: int | None = None,
     known: Location | None = None,
+    update_known: bool = False,
     saved: Location | None = SAVED_FOLDER,
     state: Location | None = None,
     jobs: int | None = None,
@@ -60,80 +67,76 @@ def verify(
 ) -> Report:
     """Checks a backend (a name, a path, a module or an object) against the reference.
 
-    The search ends after `time` seconds or `cases` cases; with neither, after 1,200 cases for each op (at
-    least 4,000) or a minute. `shapes` checks a list of problems instead. `known` names the file of known
-    findings, `saved` the folder of failing cases (None keeps none), and `state` a file through which an
+    The search ends after `time` seconds or `cases` cases; with neither, after 1,600 cases for each op (at
+    least 8,000) or a minute. `shapes` checks a list of problems instead, and `allow_skips` lets it pass with
+    entries that cannot be read or run. `known` names the file of known findings, to which `update_known` adds
+    this run's. `saved` is the folder of failing cases (None keeps none), and `state` a file through which an
     interrupted run resumes. `jobs` shards run at once, on `executor` if one is given. Ctrl-C ends the run
     with a partial report.
     """
     started = clock.time()
     _check_numbers(time=time, cases=cases, jobs=jobs, max_findings=max_findings)
-    source, observer = Source.of(backend), observer or Observer()
-    asked, wanted = _selection(ops, dtypes)
-    if shapes is None and batch_size is not None:
-        raise GateError("a batch size applies to a list of problems; give shapes too")
+    source, observer = replace(Source.of(backend), is_watched=state is not None), observer or Observer()
+    asked, named_dtypes = _selection(ops, dtypes)
+    wanted = named_dtypes or set(OPERAND_FORMATS)
+    if shapes is None and (batch_size is not None or allow_skips):
+        raise GateError(f"{'allowing skips' if allow_skips else 'a batch size'} applies to a list of problems; give shapes too")
     listed = None if shapes is None else read_shapes(shapes, batch_size)
-    check_sizes(listed.workloads if listed else (), asked or TABLE)
-    if listed:
-        source = replace(source, dtypes=tuple(wanted))
+    check_sizes(listed.workloads if listed else (), asked or OPERATIONS)
+    source = replace(source, dtypes=tuple(wanted)) if listed else source
     entries, state_file = read_known(known, source.label), StateFile(state) if state else None
-    report = _first_report(source, seed, state_file)
+    report = _first_report(source, seed, state_file and state_file.resumed())
     report.shapes = hashlib.sha256(repr(listed).encode()).hexdigest() if listed else None
-    counted = report.checked + report.skipped
+    counted, earlier, slots = report.checked + report.skipped, report.seconds, jobs or available_cores()
     if state_file:
-        scope = {"backend": source.label, "ops": sorted(asked), "dtypes": sorted(wanted)}
-        state_file.check_scope(scope | {"shapes": report.shapes, "seed": report.seed, "code": source.digest})
-    job = Job(uuid.uuid4().hex, source, report.seed, entries.accepted, shrink)
-    earlier, slots = report.seconds, jobs or available_cores()
+        scope = {"backend": source.label, "ops": sorted(asked), "dtypes": sorted(wanted), "shapes": report.shapes}
+        state_file.check_scope(scope | {"seed": report.seed, "code": source.digest}, entries.excuses)
+    job = Job(uuid.uuid4().hex, source, report.seed or 0, entries, shrink, update_known, listed is not None)
     observer.started(report)
     with ExitStack() as resources:
         resources.callback(close_sessions, job)
-        if executor is None and listed and slots <= _MOST_THREADS and _suits_threads(listed):
-            # Real layers keep the checker inside NumPy, where threads run side by side and start at once.
-            executor = resources.enter_context(ThreadPoolExecutor(slots))
-        executor = _ready(executor, slots, resources)
+        executor = _ready(executor, slots, listed, resources)
         resources.callback(abandon_sessions, job)
         try:
             deadline = started + (time or inf)
             # Every worker loads the backend now, side by side.
-            capabilities = next(
-                as_completed([executor.submit(describe, job, deadline) for _ in range(slots)])
-            ).result()
-            searched = _searched(capabilities, asked, wanted, source.label)
-            if not listed and source.label not in NAMED:
-                report.notes += [
-                    note for note in _unvaried(capabilities, searched) if note not in report.notes
-                ]
-            schedule = Schedule({} if listed else searched, budget=cases)
+            descriptions = as_completed([executor.submit(describe, job, deadline) for _ in range(slots)])
+            capabilities, strays, code = next(descriptions).result()
+            searched = _searched(capabilities, asked, wanted, source.label, strays)
+            if source.label not in NAMED:
+                notes = left_out(capabilities, () if listed else searched, strays)
+                report.notes += [note for note in notes if note not in report.notes]
+            schedule = Schedule({} if listed else searched, cases)
             if time is None and cases is None and listed is None:
                 schedule.budget = max(_LEAST_CASES, _CASES_AN_OP * len(searched))
                 deadline = clock.time() + _DEFAULT_SECONDS
             store = None if saved is None else SavedCases(saved, source.label)
+            if state_file:
+                state_file.check_code(code)
             if state_file and state_file.stored:
-                schedule.restore(state_file.stored["schedule"])
+                schedule.work = state_file.stored.schedule
             else:
-                for shard in _first_shards(capabilities, searched, entries, store, listed is None):
-                    schedule.add(shard)
-                for shard in (
-                    listed_shards(listed, capabilities, asked or list(TABLE), wanted, report)
-                    if listed
-                    else ()
-                ):
+                own = listed and listed_shards(listed, capabilities, asked or [*OPERATIONS], wanted, report)
+                for shard in (*_known_shards(capabilities, searched, entries, own), *(_opening_shards(capabilities, searched, store) if own is None else own)):
                     schedule.add(shard)
             campaign = Campaign(
-                job, report, schedule, entries, observer, store, state_file, max_findings,
-                lambda: earlier + clock.time() - started,
-            )  # fmt: skip
+                job, report, schedule, observer, store, state_file, max_findings, lambda: earlier + clock.time() - started
+            )
             campaign.run(executor, slots, deadline)
-            if not campaign.has_enough:
-                _account_for_the_rest(campaign, capabilities, is_late=clock.time() >= deadline)
+            if update_known or not campaign.has_enough:
+                account_for_list(campaign, allow_skips) if listed else account_for_search(campaign, capabilities, named_dtypes)
         except KeyboardInterrupt:
             report.interrupted = True
         except OutOfTime:
             report.notes.append("the time ran out while the backend was loading")
-    if counted and counted == report.checked + report.skipped:
+            report.unchecked += ["no case ran now, and the code was not compared"] * bool(counted)
+    if state_file and counted and counted == report.checked + report.skipped:
         report.notes.append(f"no case ran now: every count comes from {state}")
-    order = {name: index for index, name in enumerate((*TABLE, *_ALL_DTYPES))}
+        if not state_file.knows_the_code:
+            report.unchecked.append(f"{state} does not record the code that it checked; give more cases, or a new file")
+    if update_known and report.new_findings:
+        _make_known(report, known)
+    order = {name: index for index, name in enumerate((*OPERATIONS, *map(row_of, OPERAND_FORMATS)))}
     report.rows.sort(key=lambda row: (order[row.op], order[row.dtype]))
     report.seconds = earlier + clock.time() - started
     return report
@@ -144,28 +147,27 @@ def replay(
 ) -> tuple[Passed | Skipped | Finding, str]:
     """Runs one case as it stands, in a child process. Also returns what the kernel printed."""
     case, source = Case.parse(str(case)), Source.of(backend)
-    session = Session(Job("", source, 0, read_known(known, source.label).accepted, shrinks=False))
+    session = Session(Job("", source, 0, read_known(known, source.label), shrinks=False))
     with closing(session.sandbox) as sandbox:
         if reason := _obstacle(case, sandbox.capabilities):
             return Skipped(reason), ""
-        if case.path is not None and case.path not in sandbox.paths_for(case):
-            return Skipped(f"the path {case.path} cannot run this problem"), ""
+        if not session.examine.can_run(case):
+            return Skipped(f"the path {case['path']} cannot run this problem"), ""
         result = session.examine(case)
         output = sandbox.take_output()
-        return session.triage.describe(result) if isinstance(result, Failure) else result, output
+        return session.triage.diagnose.describe(result) if isinstance(result, Failure) else result, output
 
 
 def rows_of(backend: Any, ops: Iterable[str] | None, dtypes: Iterable[str] | None) -> list[tuple[str, str]]:
     """The primitives and dtypes that `verify` would check."""
-    source = Source.of(backend)
+    source, (asked, named) = Source.of(backend), _selection(ops, dtypes)
     with closing(Sandbox(source)) as sandbox:
-        searched = _searched(sandbox.capabilities, *_selection(ops, dtypes), source.label)
+        searched = _searched(sandbox.capabilities, asked, named or {*OPERAND_FORMATS}, source.label, sandbox.description[1])
     return list(dict.fromkeys((op, row_of(dtype)) for op, names in searched.items() for dtype in names))
 
 
 def _selection(ops: Iterable[str] | None, dtypes: Iterable[str] | None) -> tuple[list[str], set[str]]:
-    wanted = {name for given in _names(dtypes) or _ALL_DTYPES for name in dtype_names(given)}
-    return [primitive(op).name for op in _names(ops)], wanted
+    return [operation(op).name for op in _names(ops)], {name for given in _names(dtypes) for name in dtype_names(given)}
 
 
 def _names(given: Iterable[str] | str | None) -> list[str]:
@@ -179,114 +181,83 @@ def _check_numbers(**numbers: float | None) -> None:
             raise GateError(f"{name} is {value}; give a number above 0{', up to 1024' * (name == 'jobs')}")
 
 
-def _first_report(source: Source, seed: int | None, state: StateFile | None) -> Report:
-    if state and state.stored:
-        report = Report.from_json(state.stored["report"])
-        return replace(report, seed=report.seed if seed is None else seed)
+def _first_report(source: Source, seed: int | None, resumed: Report | None) -> Report:
+    if resumed:
+        return replace(resumed, seed=resumed.seed if seed is None else seed, unchecked=[], rows=[*map(replace, resumed.rows)])
     commit = None
     with suppress(OSError):
-        commit = subprocess.run(
-            ["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True
-        ).stdout.strip()
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    return Report(source.label, secrets.randbelow(2**32) if seed is None else seed, now, commit or None)
+        commit = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True).stdout.strip()
+    now, seed = datetime.now(UTC).isoformat(timespec="seconds"), secrets.randbelow(2**32) if seed is None else seed
+    return Report(backend=source.label, seed=seed, datetime=now, commit=commit or None)
 
 
-def _suits_threads(listed: ProblemList) -> bool:
-    """A thread cannot be stopped inside the reference, so long calls go to processes, which Ctrl-C ends."""
-    return all(
-        work(each.problem) <= _MOST_THREADED_WORK and elements(each.problem) <= _MOST_THREADED_ELEMENTS
+def _ready(executor: Executor | None, slots: int, listed: ProblemList | None, resources: ExitStack) -> Executor:
+    # Real layers keep the checker inside NumPy, where threads run side by side and start at once. But a thread
+    # cannot be stopped inside the reference, so long calls go to processes, which Ctrl-C ends.
+    suits_threads = listed and slots <= _MOST_THREADS and all(
+        work(each.problem) <= _MOST_THREADED_WORK and each.problem.elements <= _MOST_THREADED_ELEMENTS
         for each in listed.workloads
-    )
-
-
-def _ready(executor: Executor | None, slots: int, resources: ExitStack) -> Executor:
-    if executor is None:
+    )  # fmt: skip
+    if executor is None and not suits_threads:
         return resources.enter_context(Pool(slots))
     from threadpoolctl import threadpool_limits
 
     resources.enter_context(threadpool_limits(1, "blas"))  # its workers may be threads of this process
-    return executor
+    return executor or resources.enter_context(ThreadPoolExecutor(slots))
 
 
 def _searched(
-    capabilities: dict[str, Capability], asked: list[str], wanted: set[str], backend: str
+    capabilities: dict[str, Capability], asked: list[str], wanted: set[str], backend: str, strays: list[str]
 ) -> dict[str, tuple[str, ...]]:
     if missing := [op for op in asked if op not in capabilities]:
-        raise GateError(
-            f"{backend} has no function {missing[0]}; it has {', '.join(capabilities) or 'no primitive'}"
-        )
+        raise GateError(f"{backend} has no function {missing[0]}; it has {', '.join(capabilities) or 'no primitive'}")
     if not capabilities:
-        raise GateError(
-            f"{backend} has nothing to check; name a function after a primitive: {', '.join(TABLE)}"
-        )
-    dtypes = {
-        op: tuple(name for name in capabilities[op].dtypes if name in wanted) for op in asked or capabilities
-    }
-    if not any(dtypes.values()):
-        raise GateError(
-            f"no chosen function of {backend} takes {' or '.join(sorted(wanted))}; choose other dtypes"
-        )
+        others = "".join(f"; {note}" for note in left_out({}, (), strays))
+        raise GateError(f"{backend} has nothing to check; name a function after a primitive: {', '.join(OPERATIONS)}{others}")
+    dtypes = {op: tuple(name for name in capabilities[op].dtypes if name in wanted) for op in asked or capabilities}
+    if (without := [op for op in asked if not dtypes[op]]) or not any(dtypes.values()):
+        who = f"{without[0]} of {backend} does not take" if without else f"no chosen function of {backend} takes"
+        raise GateError(f"{who} {' or '.join(sorted(wanted))}; choose other dtypes")
     return {op: names for op, names in dtypes.items() if names}
-
-
-def _unvaried(capabilities: dict[str, Capability], ops: Iterable[str]) -> Iterator[str]:
-    """A parameter called `pad` or `b` keeps its default, and a pass must not seem to cover it."""
-    for op in ops:
-        common = (*TABLE[op].geometry, *TABLE[op].options)
-        if names := [name for name in common if name not in capabilities[op].named]:
-            yield f"not varied, since {op} has no parameter of that name: {', '.join(names)}"
 
 
 def _obstacle(case: Case, capabilities: dict[str, Capability]) -> str | None:
     if case.op not in capabilities:
         return f"the backend has no {case.op}"
-    if case.path not in (None, *capabilities[case.op].paths):
-        return f"the backend has no path {case.path} here"
-    return refusal(case, capabilities[case.op])
+    if case["path"] not in (None, *capabilities[case.op].paths):
+        return f"the backend has no path {case['path']} here"
+    return capabilities[case.op].refusal(case)
 
 
-def _first_shards(
-    capabilities: dict[str, Capability],
-    searched: dict[str, tuple[str, ...]],
-    known: Known,
-    saved: SavedCases | None,
-    is_search: bool,
+def _known_shards(
+    capabilities: dict[str, Capability], searched: dict[str, tuple[str, ...]], known: Known, listed: list[Shard] | None
 ) -> Iterator[Shard]:
-    # Known findings run in any dtype: a fault that was shrunk to f32 must be recognised in a bf16 run.
-    for case in map(Case.parse, known.findings):
-        if case.op in searched and not _obstacle(case, capabilities):
-            yield Shard(case.op, "known", stop=1, cases=(str(case),))
-    earlier = saved.read() if saved and is_search else []
-    for op, dtypes in searched.items() if is_search else ():
-        if texts := [
-            str(c) for c in earlier if c.op == op and c.dtype in dtypes and not _obstacle(c, capabilities)
-        ]:
+    """They run in any dtype: a fault that was shrunk to f32 must be recognised in a bf16 run."""
+    problems = {listed_problem(Case.parse(text)) for shard in listed or () for text in shard.cases} if known.entries else ()
+    for text, entry in {entry.case: entry for entry in known.entries}.items():
+        case = Case.parse(text)
+        applies = not entry.listed if listed is None else listed_problem(case) in problems
+        if applies and case.op in searched and not _obstacle(case, capabilities):
+            around = passing_cases(case, entry.passes if listed is None else {}, capabilities[case.op])
+            texts = (text, *map(str, around))
+            yield from (Shard(case.op, "known", stop=1, cases=(text,)), Shard(case.op, "extent", stop=len(texts), cases=texts))
+
+
+def _opening_shards(
+    capabilities: dict[str, Capability], searched: dict[str, tuple[str, ...]], saved: SavedCases | None
+) -> Iterator[Shard]:
+    earlier = [case for case in (saved.read() if saved else ()) if not _obstacle(case, capabilities)]
+    for op, dtypes in searched.items():
+        if texts := [str(case) for case in earlier if case.op == op and case.dtype in dtypes]:
             yield Shard(op, "saved", stop=len(texts), cases=tuple(texts))
         if capabilities[op].paths:
             yield Shard(op, "tour", dtypes=dtypes)
 
 
-def _account_for_the_rest(campaign: Campaign, capabilities: dict[str, Capability], is_late: bool) -> None:
-    """Listed problems that time did not reach, and functions and paths that no case did."""
-    report, schedule = campaign.report, campaign.schedule
-    for shard in schedule.waiting + schedule.running:
-        for text in shard.cases[shard.start :] if shard.purpose == "listed" else ():
-            report.row(shard.op, row_of(Case.parse(text).dtype)).skipped += 1
-            report.skip("the time ran out")
-    if not (report.checked or report.skipped or schedule.dtypes):
-        report.notes.append("the list has nothing for this backend")
-    answered = {row.op for row in report.rows if row.checked or row.skipped}
-    for op in (op for op in schedule.dtypes if is_late and op not in answered):
-        report.notes.append(f"no call to {op} returned in time; it hangs, or needs a longer run")
-        report.unreached.append(f"{op} (function)")
-    reached = {f"{row.op} {path}" for row in report.rows for path in row.paths}
-    for op, dtypes in schedule.dtypes.items():
-        names = [f"{op} {path}" for path in capabilities[op].paths]
-        # A path may serve only a dtype that was left out.
-        due = (
-            names
-            if dtypes == capabilities[op].dtypes
-            else [name for name in names if name in campaign.offered]
-        )
-        report.unreached += [name for name in due if name not in reached]
+def _make_known(report: Report, path: Location | None) -> None:
+    """After a list, each failing problem gets an entry; after a search, each form of each fault."""
+    forms = [form for finding in report.new_findings for form in (finding, *finding.forms)]
+    add_known(path, report.backend, [form for form in forms if form.listed == bool(report.shapes)])
+    report.notes.append(f"added {len(report.new_findings)} to {path or KNOWN_FILE}")
+    for form in forms:
+        form.known = True

@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from ..diagnosis.examiner import Examiner
 from ..diagnosis.triage import Triage
 from ..isolation.sandbox import Sandbox, Source
+from .known import Known
 
 _IDLE_SECONDS = 10.0  # a cluster's worker outlives the run, and must not keep its child
 _REPEAT_SHARE = 0.2
@@ -22,16 +22,18 @@ class Job:
     identity: str
     source: Source
     seed: int
-    accepted: dict[str, list[Any]]
+    known: Known
     shrinks: bool = True
+    surveys: bool = False  # new findings are to become known
+    is_list: bool = False
 
 
 class Session:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.sandbox = Sandbox(job.source)
-        self.examine = Examiner(self.sandbox, job.accepted)
-        self.triage = Triage(self.examine, job.source.label, job.shrinks)
+        self.examine = Examiner(self.sandbox, job.known.accepted)
+        self.triage = Triage(self.examine, job.source.label, shrinks=job.shrinks, surveys=job.surveys)
         self.seconds_on_repeats = 0.0
         self._started = time.monotonic()
 

@@ -1,63 +1,71 @@
 """A shard: a second or so of one primitive's cases, which any executor's worker can run."""
 
+import json
 import time
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
 
-from ..cases.capability import Capability
-from ..cases.case import Case
-from ..diagnosis.examiner import Failure, Passed, Skipped
-from ..diagnosis.finding import Finding, merge
-from ..isolation.sandbox import OutOfTime
-from .blocks import block_cases
+from ..cases.grammar import draw_case, large_kinds
+from ..cases.listed import listed_problem, telling_cases
+from ..diagnosis.examiner import Failure, Passed, Result, Skipped
+from ..diagnosis.explain import finding_of
+from ..diagnosis.finding import Finding, family
+from ..isolation.sandbox import OutOfTime, Unanswered
+from ..model.capability import Capability
+from ..model.case import Case
+from ..model.choices import Choices
 from .report import Report
 from .session import Job, Session, session_for
 
+BLOCK, LARGE_BLOCK = 200, 10
 _SLICE_SECONDS = 1.5
-_GRACE_SECONDS = 1.5  # past the deadline, to shrink a failure that was found before it
+_SHRINK_GRACE = 1.5  # seconds past the deadline, to shrink a failure that was found before it
+VERDICT_GRACE = 60.0  # the same, where the verdict hangs on whether that failure is known
 _PLAIN_EVERY = 4
-_STRETCH = 50
 _TOUR_DRAWS = 5000
-_MOST_FAULTS = 12  # for one primitive; further failures are only counted
+_TRIVIAL_ELEMENTS = 64
+_BLIND = "under this contract, no data would show a lost term"
 
 
 @dataclass(frozen=True)
 class Shard:
     """Cases `start` to `stop` of a numbered block, or of those listed.
 
-    A "tour" runs only the cases that reach a new path, until it has reached them all.
+    A "tour" runs only the cases that reach a new path, until it has reached them all. An "extent" has a known
+    finding's case, then those that passed when it was recorded.
     """
 
     op: str
-    purpose: Literal["known", "saved", "listed", "tour", "search"]
+    purpose: Literal["known", "extent", "saved", "listed", "tour", "search", "large"]
     start: int = 0
     stop: int = 0
     block: int = 0
     dtypes: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()
+    memory: tuple[str, str] = ("", "")  # of the block's earlier cases: the steering, and the paths' visits
 
 
 @dataclass
 class Progress:
     report: Report  # of this shard alone; findings that it only met again have their new count
     position: int  # of the first case that was not run
+    memory: tuple[str, str]
     seconds: float = 0.0
     offered: set[str] = field(default_factory=set)  # the paths that could have run some case
-    has_failed: bool = False
+    code: dict[str, str] = field(default_factory=dict)
 
 
-def describe(job: Job, deadline: float) -> dict[str, Capability]:
+def describe(job: Job, deadline: float) -> tuple[dict[str, Capability], list[str], dict[str, str]]:
     with session_for(job) as session:
         session.sandbox.deadline = deadline
-        return session.sandbox.capabilities
+        return *session.sandbox.description, session.sandbox.code()
 
 
 def run_shard(job: Job, shard: Shard, faults: list[Finding], deadline: float) -> Progress:
-    _use_one_blas_thread()
+    _blas().limit(limits=1, user_api="blas")  # each worker has a core; in its own process, `verify` undoes this
     with session_for(job) as session:
         return _Run(session, shard, faults, deadline).run()
 
@@ -65,125 +73,190 @@ def run_shard(job: Job, shard: Shard, faults: list[Finding], deadline: float) ->
 class _Run:
     def __init__(self, session: Session, shard: Shard, faults: list[Finding], deadline: float) -> None:
         self._session, self._shard, self._deadline = session, shard, deadline
-        self._faults = [replace(fault, count=0) for fault in faults]
-        self._report = Report("", session.job.seed, "")
-        self._progress = Progress(self._report, shard.start)
-        self._visits: Counter[str] = Counter()
-        self._has_news = False
+        self._faults = [replace(form, count=0, forms=[]) for fault in faults for form in (fault, *fault.forms)]
+        self._report = Report(backend="", datetime="")
+        self._progress = Progress(self._report, shard.start, shard.memory)
+        self._visits: Counter[str] = Counter(json.loads(shard.memory[1] or "{}"))
+        self._has_news, self._started = False, time.monotonic()
 
     def run(self) -> Progress:
-        started, shard = time.monotonic(), self._shard
-        self._session.sandbox.deadline = self._deadline
-        with suppress(OutOfTime):
-            for case in self._tour() if shard.purpose == "tour" else self._cases():
-                if shard.purpose == "search" and self._progress.position % _STRETCH == 0:
-                    self._visits.clear()
-                self._check(case)
-                self._progress.position += 1
-                can_cut = not self._visits or self._progress.position % _STRETCH == 0
-                elapsed = time.monotonic() - started
-                is_due = self._has_news or elapsed > (_SLICE_SECONDS if can_cut else 10 * _SLICE_SECONDS)
-                if is_due and shard.purpose != "tour":
-                    break
-        self._session.sandbox.take_output()
+        shard, sandbox = self._shard, self._session.sandbox
+        sandbox.deadline = self._deadline + sandbox.paces[shard.op].patience
+        try:
+            self._run_listed() if shard.cases else self._search()
+        except Unanswered as error:
+            self._report.unchecked.append(f"{shard.op} had not returned when the time ran out, on {error}")
+        except OutOfTime:
+            pass
+        sandbox.take_output()
         self._report.findings = [fault for fault in self._faults if fault.count]
-        self._progress.seconds = time.monotonic() - started
-        return self._progress
+        return replace(self._progress, seconds=time.monotonic() - self._started, code=sandbox.code())
 
-    def _cases(self) -> Iterator[Case]:
-        shard = self._shard
-        if shard.cases:
-            return map(Case.parse, shard.cases[shard.start : shard.stop])
-        return self._drawn(shard.block, range(shard.start, shard.stop))
+    def _goes_on(self) -> bool:
+        shard, position = self._shard, self._progress.position
+        if shard.purpose == "tour":
+            unvisited = set(self._session.sandbox.capabilities[shard.op].paths) - self._visits.keys()
+            return bool(unvisited) and time.time() < self._deadline
+        is_due = self._has_news or (position > shard.start and time.monotonic() - self._started > _SLICE_SECONDS)
+        return position < shard.stop and not is_due and time.time() < self._deadline
 
-    def _drawn(self, block: int, positions: range) -> Iterator[Case]:
-        job, sandbox, op = self._session.job, self._session.sandbox, self._shard.op
-        return block_cases(
-            job.seed, block, positions, sandbox.capabilities[op], self._shard.dtypes, sandbox.paces[op]
-        )
+    def _run_listed(self) -> None:
+        while self._goes_on():
+            case = Case.parse(self._shard.cases[self._progress.position])
+            {"known": self._recall, "extent": self._revisit}.get(self._shard.purpose, self._check)(case)
+            self._progress.position += 1
 
-    def _tour(self) -> Iterator[Case]:
-        sandbox = self._session.sandbox
-        unvisited = set(sandbox.capabilities[self._shard.op].paths)
-        for case in self._drawn(-1, range(_TOUR_DRAWS)):
-            if time.time() > self._deadline or not unvisited:
-                return
-            if unvisited.intersection(sandbox.paths_for(case)):
-                yield case
-                unvisited -= self._visits.keys()
+    def _search(self) -> None:
+        from .engine import Steering, search  # a run over listed problems never loads Hypothesis
 
-    def _paths(self, case: Case) -> list[str | None]:
-        """Mostly the least visited path that can run the case; sometimes the plain function."""
-        if self._shard.cases:
-            return [case.path]
-        is_tour, position = self._shard.purpose == "tour", self._progress.position
-        if not is_tour and position % _PLAIN_EVERY == 0:
-            return [None]
+        shard, session = self._shard, self._session
+        capability, pace = session.sandbox.capabilities[shard.op], session.sandbox.paces[shard.op]
+        kinds = large_kinds(capability) if shard.purpose == "large" else [None]
+        steering = Steering(f"{session.job.seed} {shard.op} {shard.purpose} {shard.block}", shard.start, shard.memory[0])
+
+        def kind() -> Any:
+            return kinds[(shard.block * LARGE_BLOCK + steering.position) % len(kinds)]
+
+        def decide(choose: Choices) -> Case:
+            return draw_case(choose, capability, shard.dtypes, pace.effort, kind())
+
+        def check(drawn: Case) -> dict[str, float]:
+            case = session.examine.affordable(drawn) if kind() else drawn
+            scores = self._check(case, kind().name if kind() and case == drawn else None)
+            return {} if kind() else scores
+
+        try:
+            search(decide, steering, check, lambda: self._goes_on() and steering.position < _TOUR_DRAWS)
+        finally:
+            self._progress.memory = steering.memory, json.dumps(self._visits)
+
+    def _paths(self, case: Case) -> tuple[list[str | None], int]:
+        """Mostly the least visited path that can run the case, or the plain function; and how many are unvisited."""
+        purpose, position = self._shard.purpose, self._progress.position
+        if self._shard.cases or (purpose != "tour" and position % (2 if purpose == "large" else _PLAIN_EVERY) == 0):
+            return [case["path"]], 0
         offered = self._session.sandbox.paths_for(case)
         self._progress.offered.update(offered)
-        if is_tour:
-            return [path for path in offered if not self._visits[path]]
-        # Visits count from the start of each stretch, where a shard may be cut, so a seed repeats exactly.
-        turn = (case.seed + position) % max(len(offered), 1)
-        return [min(offered[turn:] + offered[:turn], key=self._visits.__getitem__, default=None)]
+        unvisited: list[Any] = [path for path in offered if not self._visits[path]]
+        turn = (case["seed"] + position) % max(len(offered), 1)
+        least = min(offered[turn:] + offered[:turn], key=self._visits.__getitem__, default=None)
+        return unvisited if purpose == "tour" else [least], len(unvisited)
 
-    def _check(self, case: Case) -> None:
-        session, row = self._session, self._report.row(case.op, case.row)
-        hangs = [fault for fault in self._faults if fault.kind == "hang"]
-        reason, has_run = "", False
-        for path in self._paths(case):
-            forced = replace(case, path=path)
-            expects_hang = bool(hangs and session.triage.suspects(forced, hangs))
-            result = session.examine(forced, "short" if expects_hang else "usual")
-            if isinstance(result, Failure) and result.kind == "hang" and not expects_hang:
-                with suppress(OutOfTime):  # a busy machine or a late JIT compilation is no hang
-                    result = session.examine(forced, "long")
-            if isinstance(result, Skipped):
-                reason = reason or result.reason
-                continue
-            row.checked += not has_run
-            has_run = True
+    def _check(self, case: Case, kind: str | None = None) -> dict[str, float]:
+        """Counts the case, and scores it as a guide for the next."""
+        (paths, unvisited), results = self._paths(case), []
+        for path in paths:
+            results.append(self._examine(case.but(path=path)))
+            if isinstance(results[-1], Failure):
+                break
+        ran = [(path, result) for path, result in zip(paths, results, strict=False) if not isinstance(result, Skipped)]
+        row = self._report.row(case.op, case.row)
+        self._progress.position += bool(paths) and not self._shard.cases
+        if not ran:
+            for result in results[:1]:
+                row.skipped += 1
+                self._report.skip(result.reason)  # type: ignore[union-attr]
+            return {}
+        is_trivial = case.problem.elements < _TRIVIAL_ELEMENTS or not case.problem.steps
+        row.checked, row.trivial = row.checked + 1, row.trivial + is_trivial
+        row.kinds |= {kind: row.kinds.get(kind, 0) + 1} if kind else {}
+        row.largest = dict(Counter(row.largest) | _extents(case))
+        scores = {"unvisited paths": unvisited - len(ran)}
+        for path, result in ran:
             if path is not None:
                 self._visits[path] += 1
                 row.paths[path] = row.paths.get(path, 0) + 1
             if isinstance(result, Passed):
                 row.use_budget(result.budget_used)
-                continue
-            row.failed += 1
-            self._progress.has_failed = True
-            self._account_for(result)
-            break
-        if not has_run:
+                scores["error budget"] = result.budget_used or 0  # type: ignore[assignment]
+            elif isinstance(result, Failure):
+                row.failed += 1
+                self._account_for(result)
+        return scores  # type: ignore[return-value]
+
+    def _examine(self, case: Case) -> Result:
+        examine = self._session.examine
+        if self._shard.purpose != "listed" or case["placement"] != "start":  # which marks the exact twin
+            return self._patiently(case)
+        result: Result = Skipped(_BLIND)
+        for part in telling_cases(case, examine.contract(case), examine.judge_of):
+            if not isinstance(result := self._patiently(part), Passed):
+                break
+        return result
+
+    def _patiently(self, case: Case) -> Result:
+        session, hangs = self._session, [fault for fault in self._faults if fault.kind == "hang"]
+        expects_hang = bool(hangs and not session.job.is_list and session.triage.suspects(case, hangs))
+        result = session.examine(case, "short" if expects_hang else "usual")
+        if isinstance(result, Failure) and result.kind == "hang" and not expects_hang:
+            with suppress(OutOfTime):  # a busy machine or a late JIT compilation is no hang
+                result = session.examine(case, "long")
+        return result
+
+    def _recall(self, case: Case) -> None:
+        """A known finding excuses others only once its own case has failed as it was recorded to."""
+        session, entries = self._session, [each for each in self._session.job.known.entries if each.case == str(case)]
+        result = session.examine(case.but(calls="many") if entries and entries[0].kind == "unstable" else case)
+        row = self._report.row(case.op, case.row)
+        if isinstance(result, Skipped):
             row.skipped += 1
-            self._report.skip(reason)
+            self._report.skip(result.reason)
+            return
+        row.checked, row.failed = row.checked + 1, row.failed + isinstance(result, Failure)
+        if not isinstance(result, Failure):
+            self._report.notes.append(f"a known finding no longer fails, and can be removed: {case}")
+            return
+        self._faults += filter(None, (session.triage.recall(each, result, session.job.is_list) for each in entries))
 
-    def _account_for(self, failure: Failure) -> None:
-        session, started = self._session, time.monotonic()
-        session.sandbox.deadline = self._deadline + _GRACE_SECONDS
-        fault = None
-        with suppress(OutOfTime):
-            fault = session.triage.recognise(failure, self._faults, is_hurried=session.is_hurried)
-        if fault is None and len(self._faults) >= _MOST_FAULTS and session.is_hurried:
-            fault = next(
-                (each for each in self._faults if not each.known and each.kind == failure.kind), None
-            )
-        if fault is not None:
+    def _revisit(self, case: Case) -> None:
+        """Only an entry that was written later can excuse a case that passed when this one was written."""
+        order = [entry.case for entry in self._session.job.known.entries]
+        own, is_own = self._shard.cases[0], self._progress.position == 0
+        if is_own and any(fault.known and fault.case == own for fault in self._faults):
+            return
+        if isinstance(result := self._session.examine(case), Failure):
+            earlier = order[: order.index(own) + 1] if own in order and not is_own else ()
+            if not is_own:
+                result = replace(result, message=f"{result.message}\nit passed when {own} became a known finding")
+            self._account_for(result, [each for each in self._faults if not (each.known and each.case in earlier)], is_own)
+
+    def _account_for(self, failure: Failure, faults: list[Finding] | None = None, shrinks: bool = True) -> None:
+        session, job, started = self._session, self._session.job, time.monotonic()
+        faults = self._faults if faults is None else faults
+        if job.is_list:  # a listed problem is excused only by an entry of its own
+            own = listed_problem(failure.case)
+            entries = [each for each in faults if each.known and listed_problem(Case.parse(each.case)) == own]
+            if entry := next((each for each in entries if _is_like(each, failure)), None):
+                entry.count += 1
+                return
+            faults = [each for each in faults if not (each.known or each.listed)]
+        limit, decides = session.sandbox.deadline, job.surveys or (faults and all(each.known for each in faults))
+        session.sandbox.deadline = self._deadline + VERDICT_GRACE if decides else max(self._deadline, time.time()) + _SHRINK_GRACE
+        fault = session.triage.place(failure, faults, is_hurried=session.is_hurried, shrinks=shrinks)
+        if any(fault is each for each in faults):
             fault.count += 1
-            is_new = False
+            session.seconds_on_repeats += time.monotonic() - started
         else:
-            fault = session.triage.diagnose(failure)
-            if time.time() > self._deadline + _GRACE_SECONDS / 2:
-                # Cut short, it keeps traits that it does not need, and would pass for a new fault.
-                fault = next((replace(old, count=1) for old in self._faults if old.may_cover(fault)), fault)
-            is_new = merge(self._faults, fault)
-        self._has_news |= is_new
-        session.seconds_on_repeats += 0 if is_new else time.monotonic() - started
-        session.sandbox.deadline = self._deadline
+            self._has_news |= not any(each.covers(fault) for each in faults)
+            self._faults.append(fault)
+        if job.is_list and job.surveys:
+            cause = fault.cause if fault.cause in failure.excuses else failure.cause
+            fault.forms.append(replace(finding_of(replace(failure, cause=cause), job.source.label), listed=True))
+        session.sandbox.deadline = limit
 
 
-def _use_one_blas_thread() -> None:
-    """Every worker has a core already. In the caller's own process, `verify` restores the setting."""
-    _blas().limit(limits=1, user_api="blas")
+def _is_like(entry: Finding, failure: Failure) -> bool:
+    if entry.kind in ("precision", "convention"):
+        return failure.is_excused_by(str(entry.cause))
+    return (family(entry.kind), entry.cause) == (family(failure.kind), failure.cause)
+
+
+def _extents(case: Case) -> Counter[str]:
+    geometry, extents = case.operation.geometry, Counter({"{} terms in all": case.problem.steps})
+    for key, size in case.sizes.items():
+        if (dimension := geometry.dimension(key)) and dimension.plain:
+            extents[dimension.phrase] = max(extents[dimension.phrase], size)
+    return extents
 
 
 @cache

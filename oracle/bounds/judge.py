@@ -1,0 +1,173 @@
+"""Comparing a kernel's result with the admissible values."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ...problems import DTYPES, Array, dtype_name
+from ..model.call import Call, along
+from .bound import Admissible, Bound
+from .contracts import ALLOWANCES, FAST, ONLY, STRICT, Contract, widened
+from .rounding import nearest
+
+Place = dict[str, Any]  # for each dimension along which a call was cut, the positions of one piece
+_FAIR_SHARE = 1 / 32  # of an allowance, which a kernel that needs it reaches on some data
+_LEAST_SEEN = 1 / 16  # of the outputs, in which a lost term must show
+_LOOKED_AT = 2**16
+
+
+@dataclass(frozen=True)
+class Verdict:
+    message: str | None = None  # None: the result is right
+    wrong: Array | None = None  # which outputs, where the failure lies in values
+    budget_used: float | None = None  # the largest error over its radius, on random data
+
+    @property
+    def passed(self) -> bool:
+        return self.message is None
+
+
+class Judge:
+    """Judges any number of results of one call, under any contracts. A small call's reference runs once."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self._whole: Bound = call.operation.bound(call, prod(call.result_shape))
+        self._implied = FAST if call.options.get("accuracy") == "fast" else STRICT
+        self._last: tuple[Contract, list[Admissible]] | None = None
+
+    @np.errstate(all="ignore")
+    def __call__(self, result: Any, contract: Contract = STRICT) -> Verdict:
+        outputs = result if isinstance(result, tuple | list) else (result,)
+        if complaint := self._check_form(outputs):
+            return Verdict(complaint)
+        if len(outputs) == 1 and "only" not in contract and (rest := self._whole.shortcut(outputs[0])):
+            dimension, positions = rest
+            if not len(positions):
+                return Verdict()
+            sample = self.call.mapped(dimension, len(positions), lambda array, axis: along(array, axis, positions))
+            if (verdict := self._compare(outputs, contract, sample, {dimension: positions})).passed:
+                return verdict
+        return self._compare(outputs, contract, self.call, {})
+
+    def excuses(self, result: Any, contract: Contract) -> Iterator[str]:
+        """The allowances that would each admit this result, the narrowest first. That is no evidence yet."""
+        return (name for name in self._open(contract) if self(result, widened(contract, name)).passed)
+
+    def half_excuse(self, result: Any, contract: Contract) -> str | None:
+        """A convention that, together with some loss of precision, would make this result right."""
+        is_unusual = not self.call.finite or 0 < self.call.quantum < 2.0**-19
+        for name in self._open(contract):
+            is_telling = ALLOWANCES[name].kind == "convention" and (is_unusual or name == "any_tie")
+            if is_telling and any(self.excuses(result, widened(contract, name))):
+                return name
+        return None
+
+    @np.errstate(all="ignore")
+    def contradicts(self, result: Any, contract: Contract, name: str) -> bool:
+        """Whether a kernel with this allowance for its only fault could not have given a result that it admits."""
+        values = result[0] if isinstance(result, tuple) else result
+        if (narrow := DTYPES.get(name.removesuffix("_accumulate"))) and self.call.dtype == "f32":
+            return not np.array_equal(nearest(values, narrow), values.astype(np.float32), equal_nan=True)
+        is_rule = ALLOWANCES[name].evidence == "rule" and ALLOWANCES[name].kind == "precision"
+        return is_rule and not self(result, widened(contract, name) | ONLY).passed
+
+    @np.errstate(all="ignore")
+    def shows(self, result: Any, contract: Contract, name: str) -> bool:
+        """Whether a result that this allowance admits bears its mark."""
+        values, evidence = result[0] if isinstance(result, tuple) else result, ALLOWANCES[name].evidence
+        if evidence == "rule" or "lean toward zero" in str(self(result, contract).message):
+            return evidence == "rule" or name == "tensor_core"
+        for index, bound in self._pieces(self.call, {}):
+            got = values[index].astype(np.float64)
+            narrow, wide = (self._admissible(bound, each)[0] for each in (contract, widened(contract, name)))
+            if evidence == "leak":
+                marks = (narrow.low == 0) & (narrow.high == 0) & (got != 0)
+            else:
+                marks = (got > narrow.high) & (got - narrow.high >= _FAIR_SHARE * (wide.high - narrow.high))
+                marks |= (got < narrow.low) & (narrow.low - got >= _FAIR_SHARE * (narrow.low - wide.low))
+            if marks.any():
+                return True
+        return False
+
+    @np.errstate(all="ignore")
+    def sees_a_term(self, contract: Contract) -> bool:
+        """Whether a kernel that lost one typical term of each sum would fail."""
+        call, geometry = self.call, self.call.operation.geometry
+        if not prod(call.result_shape) or not all(call.arrays[name].size for name in call.operation.factors):
+            return True
+        for dimension in call.operation.outputs[0].along:
+            size = geometry.sizes(call.problem)[dimension]
+            kept = max(1, size * _LOOKED_AT // prod(call.result_shape), size * 2**24 // max(call.problem.steps, 1))
+            if kept < size and geometry.can_cut(call.problem, dimension):
+                call = call.mapped(dimension, kept, lambda array, axis: along(array, axis, slice(kept)))  # noqa: B023
+        bound = self._whole if call is self.call else call.operation.bound(call, self._whole.outputs)
+        return bool(np.mean(~self._admissible(bound, contract)[0].admits(bound.short_of_a_term())) >= _LEAST_SEEN)
+
+    def _open(self, contract: Contract) -> list[str]:
+        return [name for name in ALLOWANCES if name in self._whole.allowances() - contract - self._implied]
+
+    def _compare(self, outputs: Any, contract: Contract, call: Call, place: Place) -> Verdict:
+        wrong: dict[int, Array] = {}
+        examples: dict[int, str] = {}
+        used, lean = None, None
+        for index, bound in self._pieces(call, place):
+            allowed = self._admissible(bound, contract)
+            values = [each[index] for each in outputs]
+            values = [each if each.dtype.kind in "iub" else each.astype(np.float32, copy=False) for each in values]
+            for which, (got, bounds) in enumerate(zip(values, allowed, strict=True)):
+                if not (admitted := bounds.admits(got)).all():
+                    wrong.setdefault(which, np.zeros(outputs[which].shape, bool))[index] = ~admitted
+                    examples.setdefault(which, _example(call.outputs[which].name, got, admitted, bounds, index))
+            if not examples and (errors := bound.relative_errors(values[0], allowed[0])) is not None:
+                used = max(used or 0.0, float(errors.max()), -float(errors.min()))
+                lean = lean or bound.lean(errors, contract | self._implied)
+        if examples:
+            which = min(examples)
+            count = f"{wrong[which].sum():,} of {wrong[which].size:,} values wrong"
+            return Verdict(f"{count}: {examples[which]}", wrong[which])
+        return Verdict(lean, np.ones(outputs[0].shape, bool)) if lean else Verdict(budget_used=used)
+
+    def _pieces(self, call: Call, place: Place) -> Iterator[tuple[tuple[Any, ...], Bound]]:
+        """A large call is judged a piece at a time, and nothing of it is kept."""
+        dimensions = call.operation.outputs[0].along
+        for own, piece in call.pieces(tuple(name for name in dimensions if name not in place)):
+            index = tuple((place | own).get(name, slice(None)) for name in dimensions)
+            yield index, self._whole if piece is self.call else call.operation.bound(piece, self._whole.outputs)
+
+    def _admissible(self, bound: Bound, contract: Contract) -> list[Admissible]:
+        contract |= self._implied
+        if bound is not self._whole:
+            return bound.admissible(contract)
+        if self._last is None or self._last[0] != contract:
+            self._last = contract, bound.admissible(contract)
+        return self._last[1]
+
+    @cached_property
+    def _forms(self) -> list[tuple[str, Any, Any]]:
+        return [(each.name, each.shape(self.call.problem), each.dtype(self.call)) for each in self.call.outputs]
+
+    def _check_form(self, outputs: Any) -> str | None:
+        if len(outputs) != len(self._forms):
+            return f"the result has {len(outputs)} parts; return {' and '.join(form[0] for form in self._forms)}"
+        for output, (name, shape, dtype) in zip(outputs, self._forms, strict=True):
+            if not isinstance(output, np.ndarray):
+                return f"{name} is {output!r:.60}, not an array"
+            if output.shape != shape:
+                return f"{name} has shape {output.shape}; it must be {shape}"
+            if output.dtype != dtype:
+                return f"{name} has dtype {dtype_name(output.dtype)}; it must be {dtype_name(dtype)}"
+        return None
+
+
+def _example(name: str, got: Array, admitted: Array, bounds: Admissible, piece: tuple[Any, ...]) -> str:
+    index = np.unravel_index(np.argmin(admitted), admitted.shape)
+    value, low, high = (f"{float(array[index]):.10g}" for array in (got, bounds.low, bounds.high))
+    starts = [getattr(each, "start", 0) or 0 for each in piece] + [0] * len(index)
+    position = ", ".join(str(start + each) for start, each in zip(starts, index, strict=False))
+    allowed = f"the only admissible value is {low}" if low == high else f"the admissible interval is [{low}, {high}]"
+    return f"{name}[{position}] is {value}, but {allowed}"

@@ -1,0 +1,77 @@
+"""The cases that stand for a problem that a user has named."""
+
+from collections.abc import Callable, Iterable
+from math import prod
+from typing import Any
+
+from ...problems import Workload
+from ..bounds.contracts import Contract
+from ..bounds.judge import Judge
+from ..errors import GateError
+from ..model.capability import Capability
+from ..model.case import Case, check_size
+from ..model.operation import OPERATIONS, Operation, operation
+
+_LEAST_PARTS, _COVERINGS = 16, 8
+_FEW_OUTPUTS, _REDRAWS = 64, 24  # a ReLU or a saturation may hide every one of a few outputs
+
+
+def ops_of(workload: Workload) -> list[str]:
+    return [
+        name
+        for name, op in OPERATIONS.items()
+        if workload.op in (None, name)
+        and isinstance(workload.problem, op.geometry.problem_type)
+        and workload.dtype in (None, *op.dtypes)
+        and (workload.op or op.geometry.own(workload.problem))
+    ]
+
+
+def case_for(op: Operation, dtype: str, problem: Any, options: Iterable[tuple[str, Any]], **settings: Any) -> Case:
+    """On random data. Options that belong to another pass over the same layer are dropped."""
+    check_size(problem, op.geometry.write(problem))
+    draft = {"dtype": dtype, "problem": op.geometry.own(problem) or problem, "data": "random", "placement": "end"}
+    for name, value in options:
+        if name in op.keywords and value is not None:
+            draft[name] = op.keywords[name].describe(value)
+        elif all(name not in each.keywords for each in OPERATIONS.values()):
+            raise GateError(f"the gate cannot vary the option {name}")
+    if draft.get("out_dtype") == dtype and op.keywords["out_dtype"].role == "extra":
+        del draft["out_dtype"]
+    return Capability.complete(op.name).conform(Case.of(op, draft | settings))
+
+
+def case_of(workload: Workload, op: str, dtype: str, seed: int, layout: str = "first") -> Case:
+    """`layout` applies where the workload names none."""
+    layout = workload.layout.removeprefix("channels_") if workload.layout else layout
+    layouts = {f"{name}.layout": layout for name in operation(op).tensors}
+    return case_for(operation(op), dtype, workload.problem, workload.options, seed=seed, **layouts)
+
+
+def exact_twin(case: Case) -> Case:
+    kind = case["data"] if case["data"] == "small" else case.operation.data.exact(case.dtype)
+    return case.but(placement="start", data=kind)
+
+
+def telling_cases(case: Case, contract: Contract, judge_of: Callable[[Case], Judge] | None = None) -> list[Case]:
+    """The case on data where one lost term fails under this contract; none if there is no such data.
+
+    A long sum may have to be thinned. Then there is a case for each part, or for enough of them that a term
+    which every output loses is missed with a chance of e^-8.
+    """
+    op, judge_of = case.operation, judge_of or (lambda each: Judge(each.call()))
+    terms, outputs = op.terms(case.problem), prod(op.outputs[0].shape(case.problem))
+    tries = [case, *(case.but(data="unit", thin=4**power) for power in range(max(terms, 1).bit_length() // 2 + 1))]
+    for each in tries:
+        redraws = (each.but(seed=case["seed"] + draw) for draw in range(_REDRAWS if outputs < _FEW_OUTPUTS else 1))
+        if found := next((one for one in redraws if judge_of(one).sees_a_term(contract)), None):
+            rows = max(prod(op.tensors[op.factors[0]].shape(case.problem)) // max(terms, 1), 1)
+            parts = min(found["thin"], max(_LEAST_PARTS, _COVERINGS * found["thin"] // rows))
+            return [found.but(part=part) for part in range(parts)]
+    return []
+
+
+def listed_problem(case: Case) -> Case:
+    """What all the cases of one listed problem share."""
+    told = {name: case[name] for name in case.operation.keywords}
+    return Case.of(case.operation, told | {"dtype": case.dtype, "problem": case.problem})

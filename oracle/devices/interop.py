@@ -1,0 +1,60 @@
+"""Crossing between NumPy and other array types, bf16 included, with strides kept."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ...problems import DTYPES, Array, dtype_name
+from ..model.layouts import strided
+
+
+def to_numpy(value: Any) -> Any:
+    """Arrays of any library become NumPy's, also inside a tuple; all else is left as it is."""
+    if isinstance(value, tuple | list) and any(hasattr(part, "shape") for part in value):
+        return tuple(map(to_numpy, value))
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        tensor = value.detach().cpu()
+        is_bf16 = tensor.dtype == torch.bfloat16
+        return tensor.view(torch.int16).numpy().view(DTYPES["bf16"]) if is_bf16 else tensor.numpy()
+    if torch is not None and isinstance(value, torch.dtype):
+        return DTYPES["bf16"] if value == torch.bfloat16 else torch.empty(0, dtype=value).numpy().dtype
+    return (
+        np.asarray(value)
+        if hasattr(value, "__array__") and not isinstance(value, type | np.generic)
+        else value
+    )
+
+
+def to_torch(array: Array, device: str) -> Any:
+    import torch
+
+    is_bf16 = dtype_name(array.dtype) == "bf16"
+    tensor = (
+        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bf16 else torch.from_numpy(array)
+    )
+    if device == "cpu":
+        return tensor
+    # Moving the memory rather than the view keeps gaps and zero strides.
+    span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    memory = tensor.as_strided((span if array.size else 0,), (1,))
+    return memory.to(device).as_strided(tensor.shape, tensor.stride())
+
+
+def copy_like(example: Any, values: Any) -> Any:
+    """These values, in an array of the example's library, type, shape, strides and device."""
+    if not hasattr(example, "shape"):
+        return np.reshape(values, np.shape(example)).tolist()
+    like = to_numpy(example)
+    values = np.asarray(values).astype(like.dtype).reshape(like.shape)
+    if hasattr(example, "new_empty_strided"):
+        source, copy = to_torch(values.reshape(-1), "cpu").reshape(like.shape), example.new_empty_strided(like.shape, example.stride())
+        distinct = tuple(slice(None if step else 1) for step in example.stride())
+        copy[distinct] = source[distinct]
+        return copy.requires_grad_(example.requires_grad)
+    if not isinstance(example, np.ndarray):
+        return example.__array_namespace__().asarray(values)
+    copy = strided(like.shape, like.dtype, like.strides)
+    copy[...] = values
+    return copy

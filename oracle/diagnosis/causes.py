@@ -1,0 +1,66 @@
+"""Naming a cause only on evidence. That a looser bound admits one result is none: it may admit anything."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ..bounds.contracts import ALLOWANCES, widened
+from ..cases.listed import telling_cases
+from ..model.case import Case
+from ..model.geometry import work
+from .examiner import Failure
+
+_CHEAP_WORK = 10**5
+_MOST_PARTS, _FEW_TERMS, _DRAWS = 32, 4, 6
+_ROOMY = 24  # a size at which an error that stays inside a tile can be told from one that spreads
+
+Fails = Callable[[Case], Failure | None]  # it fits the case to the function first
+
+
+def with_cause(failure: Failure, fails: Fails) -> Failure:
+    """The failure with the allowance that other data confirms; or one of that data that no allowance admits."""
+    if not failure.excuses:
+        return failure
+    plain = failure.case.but(special=None, thin=1, part=0, changed=None, calls="once")
+    seen = [failure]
+    for probe in _probes(plain, failure):
+        if (other := fails(probe)) and other.wrong is not None:
+            if not other.excuses:
+                return other
+            seen.append(other)
+    # A wider allowance that also explains the other failures is the better cause.
+    for name in sorted(failure.excuses, key=lambda name: sum(name not in each.excuses for each in seen)):
+        own = [each for each in seen if name in each.excuses]
+        if ALLOWANCES[name].kind == "convention" or _is_confirmed(name, own, plain, fails):
+            return replace(next((each for each in own if each.excuses[0] == name), failure), cause=name)
+    return failure
+
+
+def _probes(plain: Case, failure: Failure) -> Iterator[Case]:
+    """Ordinary data of every kind; data on which each suspect leaves no room for a lost term; few terms."""
+    kinds, draws = plain.operation.data.plain, _DRAWS if work(plain.problem) < _CHEAP_WORK else 1
+    yield from (plain.but(data=kind, seed=seed) for seed in range(min(draws, 2)) for kind in kinds)
+    for seed in range(draws):
+        parts = telling_cases(plain.but(data="unit", seed=seed), widened(failure.contract, failure.excuses[0]))
+        yield from parts[:_MOST_PARTS]
+        yield plain.but(data="random", seed=seed, thin=max(plain.operation.terms(plain.problem) // _FEW_TERMS, 1))
+
+
+def _is_confirmed(name: str, own: list[Failure], plain: Case, fails: Fails) -> bool:
+    if ALLOWANCES[name].evidence == "leak":
+        own = [each for case in _nearly_empty(plain) if (each := fails(case)) and each.wrong is not None]
+    judged = [(each.judge, each.result, each.contract) for each in own if each.judge]
+    if any(not each.is_excused_by(name) for each in own):
+        return False
+    if any(judge.contradicts(result, contract, name) for judge, result, contract in judged):
+        return False
+    return any(judge.shows(result, contract, name) for judge, result, contract in judged)
+
+
+def _nearly_empty(plain: Case) -> Iterator[Case]:
+    """Without post-ops, so that a sum of no terms is 0. Small images grow, to have room for such sums."""
+    op = plain.operation
+    bare = plain.but({each.name: each.default for each in op.options if each.name != "accuracy"}, data="random")
+    grown = op.geometry.changed(bare, "size", lambda size: max(size, _ROOMY))
+    for seed in range(_DRAWS):
+        case = (bare, grown)[seed % 2]
+        yield case.but(seed=seed, thin=max(op.terms(case.problem), 2) * (1, 1, 4, 4, 32, 32)[seed])

@@ -1,0 +1,127 @@
+"""The file of known findings and accepted contracts."""
+
+import os
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import tomli_w
+
+from ..bounds.contracts import check_contract
+from ..diagnosis.finding import Finding, Kind
+from ..errors import GateError
+from ..model.case import Case
+from ..model.operation import OPERATIONS, operation
+from ..storage import Location, write_atomically
+
+KNOWN_FILE = "kernelgate-known.toml"
+_MOST_BYTES = 2**24
+_SPAN = r"\d{1,7}(-\d{1,7})?"
+
+
+class _Table(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    backend: str | None = None
+
+
+class _Accept(_Table, kw_only=True):
+    contract: Any
+    op: str | list[str] | None = None
+    note: Any = None
+
+
+class _Entry(_Table, kw_only=True):
+    kind: Kind
+    case: str
+    note: Any = None
+    listed: bool = False
+    needs: list[str] | None = None
+    cause: str | None = None
+    wrong: int | None = None
+    pattern: dict[str, int] | None = None
+    passes: dict[str, Annotated[str, msgspec.Meta(pattern=rf"^{_SPAN}( {_SPAN})*$")]] = {}
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    version: int
+    accept: list[_Accept] = []
+    finding: list[_Entry] = []
+
+
+@dataclass
+class Known:
+    accepted: dict[str, list[Any]] = field(default_factory=dict)  # op -> contracts
+    entries: list[Finding] = field(default_factory=list)  # as they were recorded, in the file's order
+
+    @property
+    def excuses(self) -> list[str]:
+        contracts = [f"{op} {each!r}" for op, own in self.accepted.items() for each in own]
+        return [*contracts, *(entry.case for entry in self.entries)]
+
+
+def read_known(path: Location | None, backend: str) -> Known:
+    """The entries that apply to this backend. Without a path, the usual file if it is there."""
+    if path is None and not Path(KNOWN_FILE).is_file():
+        return Known()
+    file = Path(path or KNOWN_FILE)
+    try:
+        if file.stat().st_size > _MOST_BYTES:
+            raise GateError(f"it is larger than {_MOST_BYTES:,} bytes; is it the right file?")
+        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        if document.get("version") != 1:
+            raise GateError("this release reads only version 1; start the file with the line: version = 1")
+        return _known(msgspec.convert(document, _File), backend)
+    except UnicodeError:
+        raise GateError(f"{file}: it is not UTF-8 text; save it in that encoding") from None
+    except (ValueError, OSError, msgspec.ValidationError) as error:
+        raise GateError(f"{file}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def add_known(path: Location | None, backend: str, findings: list[Finding]) -> None:
+    """Appends, so that the team's comments stay."""
+    file = Path(path or KNOWN_FILE)
+    text = file.read_text(encoding="utf-8-sig") if file.exists() else "version = 1\n"
+    for each in findings:
+        entry = _Entry(
+            backend=backend, kind=each.kind, case=each.case, note=each.message.splitlines()[0], listed=each.listed,  # type: ignore[arg-type]
+            needs=each.traits or None, cause=each.cause, wrong=each.wrong, pattern=each.pattern or {}, passes=each.passes,
+        )  # fmt: skip
+        # Alone, a short entry would be written as an inline array, to which no later table could be added.
+        table = tomli_w.dumps({"finding": msgspec.to_builtins(entry)})
+        text += "\n" + table.replace("[finding]", "[[finding]]", 1)
+    write_atomically(file, text)
+
+
+def _known(file: _File, backend: str) -> Known:
+    known = Known()
+    for name, tables in (("accept", file.accept), ("finding", file.finding)):
+        for number, table in enumerate(tables, 1):
+            applies = os.path.abspath(table.backend or backend) == os.path.abspath(backend)
+            try:
+                _add(table, known if applies else Known())
+            except ValueError as error:
+                raise GateError(f"[[{name}]] number {number}: {error}") from None
+    return known
+
+
+def _add(table: Any, known: Known) -> None:
+    if isinstance(table, _Accept):
+        check_contract(table.contract)
+        for op in [table.op] if isinstance(table.op, str) else OPERATIONS if table.op is None else table.op:
+            known.accepted.setdefault(operation(op).name, []).append(table.contract)
+        return
+    case = Case.parse(table.case)
+    for what, given, names in (("needs", table.needs or (), case.operation.traits), ("passes", table.passes, case.sizes)):
+        if unknown := [name for name in given if name not in names]:
+            raise GateError(f"{what} has {unknown[0]!r}; give some of {', '.join(map(repr, names))}")
+    counted = re.match(r"([\d,]+) of [\d,]+ values wrong", str(table.note))  # where no `wrong` was recorded
+    wrong = int(counted[1].replace(",", "")) if counted and table.pattern is None else table.wrong
+    known.entries.append(
+        Finding(
+            op=case.op, kind=table.kind, case=str(case), message="", replay="", known=True, cause=table.cause,
+            traits=table.needs or [], is_smallest=table.needs is not None, wrong=wrong, pattern=table.pattern,
+            passes=table.passes, listed=table.listed,
+        )
+    )  # fmt: skip
