@@ -9,7 +9,7 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from ..problems import Array, Conv, Linear, ProblemError, check_choice
+from ..problems import Array, ProblemError, check_choice
 from ..problems.axis import check_range, whole_number
 from ..problems.limits import MAX_THREADS
 from .blocked import Blocked
@@ -75,12 +75,7 @@ def program_of(steps: Sequence[Step], isa: str, threads: int, alone: bool = Fals
 
 
 def _threads_worth_waking(call: Call) -> int:
-    problem = call.problem
-    work = 4 * (prod(problem.x_shape) + prod(problem.y_shape))
-    work += prod(problem.y_shape) * (
-        prod(problem.w_shape[1:]) if isinstance(problem, Conv | Linear) else problem.taps
-    )
-    return work // _WORK_PER_THREAD
+    return (4 * call.problem.elements + call.problem.steps) // _WORK_PER_THREAD
 
 
 def _thread_count(call: Call) -> int:

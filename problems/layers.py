@@ -1,5 +1,6 @@
 """The frozen problem types. A problem holds sizes only: no data, dtype or layout."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
@@ -11,6 +12,32 @@ from .limits import MAX_ELEMENTS, MAX_TAPS
 from .operands import check_shape
 
 Shape = tuple[int, ...]
+
+
+class _Weighted(ABC):
+    """What convolution and the fully connected layer share: each output sums one row of weights."""
+
+    @property
+    @abstractmethod
+    def x_shape(self) -> Shape: ...
+
+    @property
+    @abstractmethod
+    def w_shape(self) -> Shape: ...
+
+    @property
+    @abstractmethod
+    def y_shape(self) -> Shape: ...
+
+    @property
+    def elements(self) -> int:
+        """Of the input, the output and the weights together."""
+        return prod(self.x_shape) + prod(self.y_shape) + prod(self.w_shape)
+
+    @property
+    def steps(self) -> int:
+        """The multiply-adds, those in the padding included."""
+        return prod(self.y_shape) * prod(self.w_shape[1:])
 
 
 class _Windowed:
@@ -58,7 +85,7 @@ class _Windowed:
 
 
 @dataclass(frozen=True)
-class Conv(_Windowed):
+class Conv(_Windowed, _Weighted):
     """Channel counts are totals over all groups."""
 
     batch: int
@@ -181,6 +208,16 @@ class Pool(_Windowed):
         return (self.batch, self.channels, *self.output_size)
 
     @property
+    def elements(self) -> int:
+        """Of the input and the output together."""
+        return prod(self.x_shape) + prod(self.y_shape)
+
+    @property
+    def steps(self) -> int:
+        """The taps visited, those in the padding included."""
+        return prod(self.y_shape) * self.taps
+
+    @property
     def index_dtype(self) -> str:
         """The type of a maximum's offset inside its window."""
         return "u8" if self.taps <= 255 else "s32"
@@ -203,7 +240,7 @@ class Pool(_Windowed):
 
 
 @dataclass(frozen=True)
-class Linear:
+class Linear(_Weighted):
     batch: int
     in_channels: int
     out_channels: int

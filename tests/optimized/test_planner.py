@@ -4,6 +4,7 @@ from itertools import combinations
 from math import prod
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -103,3 +104,15 @@ def test_an_even_split_differs_by_at_most_one(count, parts):
     spans = split_evenly((0, count), parts)
     assert [i for span in spans for i in range(*span)] == list(range(count))
     assert all(abs((a[1] - a[0]) - (b[1] - b[0])) <= 1 for a, b in combinations(set(spans[:12]), 2))
+
+
+@pytest.mark.parametrize(
+    ("problem", "elements", "steps"),
+    [
+        (Conv.forward((2, 6, 5), (4, 3, 3), groups=2), 60 + 24 + 36, 24 * 9),
+        (Pool.forward((2, 3, 4, 4), 2), 96 + 24, 24 * 4),
+        (Linear(2, 3, 5), 6 + 10 + 15, 10 * 3),
+    ],
+)
+def test_the_work_estimate(problem, elements, steps):
+    assert (problem.elements, problem.steps) == (elements, steps)
