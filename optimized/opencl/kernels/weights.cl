@@ -88,8 +88,8 @@ __attribute__((always_inline)) void stage(
 
 __attribute__((always_inline)) void read_quad(float *to, __local const float4 *from)
 {
-    const float4 quad = *from;
-    to[0] = quad.s0, to[1] = quad.s1, to[2] = quad.s2, to[3] = quad.s3;
+    const float4 four = *from;
+    to[0] = four.s0, to[1] = four.s1, to[2] = four.s2, to[3] = four.s3;
 }
 
 // window[k][r] is the span of dy that filter row r pairs with the current line of x.
@@ -117,8 +117,8 @@ __attribute__((always_inline)) void accumulate(
             slide(window, dy, g.dy.plane);
             UNROLLED for (int c = 0; c < TILE_C; c++) {
                 float line[LINE_QUADS * 4];
-                UNROLLED for (int quad = 0; quad < LINE_QUADS; quad++)
-                    read_quad(line + 4 * quad, x + c * g.x.plane + quad);
+                UNROLLED for (int part = 0; part < LINE_QUADS; part++)
+                    read_quad(line + 4 * part, x + c * g.x.plane + part);
                 UNROLLED for (int q = 0; q < SPAN; q++)
                     UNROLLED for (int k = 0; k < TILE_K; k++)
                         UNROLLED for (int r = 0; r < TILE_R; r++)
