@@ -21,9 +21,10 @@ from ..problems import (
     spread_over_output,
 )
 from .blocked import Blocked, Blocking, Tensor
-from .planning.jobs import Activation, Epilogue, Job, Window
+from .native.jobs import Activation, Type
+from .planning.jobs import Epilogue, Job, Window
 from .planning.request import Force
-from .planning.views import Slot, Type, View, dense_strides
+from .planning.views import Slot, View, dense_strides
 
 SLOTS = {
     "x": Slot.X,

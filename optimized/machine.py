@@ -5,11 +5,12 @@ from time import perf_counter
 from ..problems import Array
 from .builds import instruction_sets, kernels
 from .memory import aligned_empty
+from .native.jobs import N, Type, W
 from .native.launcher import Routine
 from .planning.jobs import Job
 from .planning.request import Step
 from .planning.shares import Division
-from .planning.views import N, Slot, Type, View, W
+from .planning.views import Slot, View
 from .routines import Hooks, program_of
 
 __all__ = ["copy_bandwidth", "fma_peak", "instruction_sets"]

@@ -8,9 +8,9 @@ import numpy as np
 from ..problems import check_choice, format_descriptor
 from .blocked import Blocked, Tensor
 from .memory import aligned_empty
+from .native.jobs import FILTER_ROW, GROUP, INPUT, C, D, H, N, W
 from .native.launcher import Dispatcher, Routine
 from .planning.request import Step
-from .planning.views import FILTER_ROW, GROUP, INPUT, C, D, H, N, W
 from .routines import DESCRIPTIONS, OPERANDS, build_routine, positional_names
 
 _AXIS_NAMES = {

@@ -11,7 +11,7 @@ from ...problems import Array, Conv, DTypeError, Padding, PerAxis, ProblemError,
 from ...problems.quantization import most_int8_terms, quantized_dtype, zero_point
 from ..blocked import Tensor
 from ..calls import Call, as_bits, check_operand, layout_of, view_of
-from ..planning.jobs import Word
+from ..native.jobs import Word
 from ..planning.request import Force
 from ..planning.views import Slot, View
 from ..routines import kernel
@@ -78,7 +78,7 @@ def conv_int8(
         weights=view_of(Slot.W, w),
         target=as_bits(y) if dtype_name(dtype) == "s32" else y,
         epilogue=epilogue,
-        word=Word.PAIR,
+        word=Word.PAIR_WORD,
         per_word=2,
         shift=-offset,
     )

@@ -6,23 +6,26 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 from posix.stdlib cimport posix_memalign
 
-cdef enum:  # axes of a tensor, then the further axes of a task
+cpdef enum:  # axes of a tensor (weights are K, C, D, H, W), then the further axes of a task
     N, C, D, H, W, GROUP, INPUT, FILTER_ROW, TASK_AXES
 
-cdef enum:
+cpdef enum Type:
     F32, BF16, F16, U8, S8, S32, S16
 
-cdef enum:
+cpdef enum Word:  # what the micro-kernel multiplies in each 32 bits: an f32, two s16, or four bytes
     FLOAT_WORD, PAIR_WORD, QUAD_WORD
 
-cdef enum:
+cpdef enum Activation:
     IDENTITY, RELU, SIGMOID, PADE_SIGMOID
 
-cdef enum:
+# FILTER is a depthwise convolution. The last three are the gradients of a maximum, an average and a filter.
+cpdef enum Pooling:
     MAXIMUM, ARGMAX, AVERAGE, FILTER, ROUTE, SPREAD, FILTER_BACK
 
-cdef enum:
+cpdef enum:
     ABSENT = -1
+
+cdef enum:
     SLOTS = 12
     BINS = 16
     CACHE_LINE = 64

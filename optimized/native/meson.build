@@ -10,7 +10,7 @@ cython = [
   '-X', 'cdivision=True,wraparound=False,auto_pickle=False,boundscheck=@0@,nonecheck=@0@'.format(checked),
 ]
 generated = {}
-foreach name : ['kernels', 'launcher']
+foreach name : ['jobs', 'kernels', 'launcher']
   generated += {
     name: custom_target(
       input: name + '.pyx',
@@ -26,13 +26,15 @@ if get_option('checked')
   sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
 endif
 
+py.extension_module('jobs', generated['jobs'], install: true, subdir: 'kernelgate/optimized/native')
+
 numpy_headers = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
 py.extension_module(
   'launcher',
   generated['launcher'],
   c_args: ['-O2', '-I' + numpy_headers, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION'] + sanitizers,
   link_args: sanitizers,
-  dependencies: [openmp, dependency('threads'), dependency('dl')],
+  dependencies: [openmp, dependency('threads'), dependency('dl'), cc.find_library('m', required: false)],
   install: true,
   subdir: 'kernelgate/optimized/native',
 )

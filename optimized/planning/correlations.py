@@ -5,9 +5,10 @@ from dataclasses import replace
 from itertools import product
 from math import gcd
 
+from ..native.jobs import C, D, H, N, W
 from .jobs import Job, Window
 from .shares import ceil_div
-from .views import C, D, H, N, View, W, put
+from .views import View, put
 
 
 def without_skipped_inputs(job: Job) -> Job:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import ceil, prod
 
+from ..native.jobs import D, H, N, W
 from .jobs import Job, Window
 from .request import Machine, Step
 from .shares import Division, ceil_div
-from .views import PIXEL_AXES, D, H, N, View, W
+from .views import PIXEL_AXES, View
 
 TASK = 400  # to start one
 SMALL_TASK = 20 * TASK  # smaller ones gain nothing from the cache

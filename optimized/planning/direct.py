@@ -4,12 +4,12 @@ from dataclasses import replace
 from itertools import product
 from math import ceil, prod
 
+from ..native.jobs import GROUP, C, D, H, N, Type, Word
 from . import cost
-from .jobs import Job, Word
+from .jobs import Job
 from .packing import with_panels
 from .request import Machine, Request, Step
 from .shares import Division, ceil_div, round_up
-from .views import GROUP, C, D, H, N, Type
 
 _STAGED_CHANNELS = 64
 
@@ -116,10 +116,10 @@ def direct(
         across = job.windows[2].kernel
         words = ceil_div(across * job.group_in, job.per_word)
         job = replace(job, joins_taps=True, panels=replace(job.panels, taps=job.taps // across, words=words))
-    if job.word == Word.FLOAT:
+    if job.word == Word.FLOAT_WORD:
         source = job.source.usable(not (im2col or (padded and job.has_padding)))
     else:
-        as_given = job.word == Word.QUAD and job.group_in % 4 == 0 and not (padded and job.has_padding)
+        as_given = job.word == Word.QUAD_WORD and job.group_in % 4 == 0 and not (padded and job.has_padding)
         source = job.source.usable(as_given, Type.U8)
     job = _cache_blocked(replace(job, source=source), machine).writing_in_place(
         job.group_out % machine.lanes == 0

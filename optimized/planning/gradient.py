@@ -8,12 +8,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import ceil, isqrt, prod
 
+from ..native.jobs import FILTER_ROW, GROUP, INPUT, C, D, H, W
 from . import cost
 from .jobs import Job, is_compact
 from .packing import with_panels
 from .request import SPLITS, Machine, Request, Step
 from .shares import Division, ceil_div, round_up
-from .views import FILTER_ROW, GROUP, INPUT, C, D, H, W, dense_strides
+from .views import dense_strides
 
 MOST_PIXELS = 256  # in one task
 UNPACKING = 0.1  # cycles to store a byte of sums that are in cache

@@ -6,8 +6,9 @@ from math import prod
 import numpy as np
 
 from ...problems import Array
-from .jobs import Job, Word
-from .views import Slot, Type, View
+from ..native.jobs import Type, Word
+from .jobs import Job
+from .views import Slot, View
 
 EXACT_TERMS = 2**24 // (255 * 128)
 # By tile size. Winograd's sums come out 4 or 9 * 64 times too large, modulo 2^32, so 2 or 6 bits are lost.
@@ -41,16 +42,16 @@ def largest_sum(job: Job, w: Array | None) -> int:
 
 def as_floats(job: Job) -> Job:
     """Integer sums of up to EXACT_TERMS terms fit in 24 bits, so f32 arithmetic gets them exactly."""
-    if job.word == Word.FLOAT or job.taps * job.group_in > EXACT_TERMS:
+    if job.word == Word.FLOAT_WORD or job.taps * job.group_in > EXACT_TERMS:
         return job
-    return replace(job, word=Word.FLOAT, per_word=1)
+    return replace(job, word=Word.FLOAT_WORD, per_word=1)
 
 
 def as_byte_quads(job: Job, w: Array) -> tuple[Job, dict[Slot, Array]]:
     """The source stays bytes, made unsigned, so its zero point is taken out of the sums instead."""
     shift = 128 if job.source.type == Type.S8 else 0
     zero_point = shift - job.shift
-    job = replace(job, word=Word.QUAD, per_word=4, shift=shift, fill=zero_point)
+    job = replace(job, word=Word.QUAD_WORD, per_word=4, shift=shift, fill=zero_point)
     if zero_point == 0:
         return job, {}
     sums = w.sum(axis=tuple(range(1, w.ndim)), dtype=np.int64)

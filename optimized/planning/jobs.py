@@ -2,18 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from functools import cached_property
 from math import prod
 
 from ...problems import Axis
-from .views import C, D, Record, Slot, View
-
-# What the micro-kernel multiplies in each 32 bits: an f32, two s16, or four bytes.
-Word = IntEnum("Word", "FLOAT PAIR QUAD", start=0)
-Activation = IntEnum("Activation", "IDENTITY RELU SIGMOID PADE_SIGMOID", start=0)
-# FILTER is a depthwise convolution. The last three are the gradients of a maximum, an average and a filter.
-Pooling = IntEnum("Pooling", "MAXIMUM ARGMAX AVERAGE FILTER ROUTE SPREAD FILTER_BACK", start=0)
+from ..native.jobs import Activation, C, D, Pooling, Word
+from .views import Record, Slot, View
 
 
 @dataclass(frozen=True)
@@ -106,7 +100,7 @@ class Job(Record):
     groups: int = 1
     group_in: int = 1
     group_out: int = 1
-    word: Word = Word.FLOAT
+    word: Word = Word.FLOAT_WORD
     per_word: int = 1  # channels
     shift: int = 0  # added to an integer source as it is copied
     fill: int = 0  # the byte in its padding

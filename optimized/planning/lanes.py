@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import ceil, prod
 
+from ..native.jobs import C, H, N, W, Word
 from . import cost
 from .integer import as_floats
-from .jobs import Job, Panels, Word
+from .jobs import Job, Panels
 from .request import Machine, Request, Step
 from .shares import Division, ceil_div, round_up
-from .views import C, H, N, W
 
 _LARGEST_FILTER_IN_PLACE = 49  # taps; past it, rows that lie a tensor's pitch apart evict each other
 
@@ -25,7 +25,7 @@ def _prepared(job: Job, machine: Machine) -> Job:
     aligned = steps_back or channels % lanes == 0
     job = replace(job, turning=1 < job.group_in == job.group_out and lanes % job.group_in == 0)
     whole_groups = job.group_in == job.group_out and (lanes % job.group_in == 0 or job.group_in % lanes == 0)
-    as_given = aligned and whole_groups and job.word == Word.FLOAT
+    as_given = aligned and whole_groups and job.word == Word.FLOAT_WORD
     return replace(
         job.writing_in_place(aligned),
         source=job.source.usable(as_given and (_expands(job) or job.taps <= _LARGEST_FILTER_IN_PLACE)),

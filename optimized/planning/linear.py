@@ -3,12 +3,12 @@
 from dataclasses import replace
 from math import isqrt
 
+from ..native.jobs import C, W
 from . import cost
 from .direct import direct
 from .jobs import Job
 from .request import Request, Schedule, Step
 from .shares import Division
-from .views import C, W
 
 
 def grid(job: Job, request: Request) -> Step:

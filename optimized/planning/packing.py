@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from ..native.jobs import GROUP, INPUT, C
 from .cost import TASK, block_pixels, pixel_blocks, pixel_extents
 from .jobs import Job, Panels
 from .request import Machine, Step
 from .shares import Division, ceil_div, round_up
-from .views import GROUP, INPUT, C, Slot, View
+from .views import Slot, View
 
 
 def with_panels(job: Job, width: int, taps: int | None = None) -> Job:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
 
+from ..native.jobs import Activation, C, D, H, N, Pooling, W
 from . import cost
-from .jobs import Activation, Job, Pooling
+from .jobs import Job
 from .request import Machine, Step
 from .shares import Division
-from .views import C, D, H, N, View, W
+from .views import View
 
 ROLLED_WINDOWS = {(2, 2, 1), (3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1)}  # size, stride and dilation
 _LONGEST_ROW = 4096  # in one task

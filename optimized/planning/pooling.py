@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ..native.jobs import C, D, H, N, Pooling, Type, W
 from . import cost
 from .integer import as_floats
-from .jobs import Job, Panels, Pooling
+from .jobs import Job, Panels
 from .packing import clear_step, panel_step
 from .planes import along_planes
 from .request import Machine, Request, Schedule, Step
 from .shares import round_up
 from .sweeps import across_channels
-from .views import C, D, H, N, Slot, Type, View, W, dense_strides
+from .views import Slot, View, dense_strides
 
 Sweep = Callable[..., Step]
 

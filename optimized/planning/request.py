@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from ...problems import Array, Problem, ProblemError, check_choice
 from ...problems.axis import check_range, whole_number
+from ..native.jobs import FILTER_ROW, INPUT, C
 from .jobs import Job
 from .shares import Division
-from .views import FILTER_ROW, INPUT, C, Slot
+from .views import Slot
 
 SPLITS = {"in_channels": INPUT, "out_channels": C, "filter_rows": FILTER_ROW}
 

@@ -8,7 +8,8 @@ from math import ceil, prod
 import numpy as np
 
 from ...problems import Array
-from .views import FILTER_ROW, GROUP, INPUT, PIXEL_AXES, C, D, N
+from ..native.jobs import FILTER_ROW, GROUP, INPUT, TASK_AXES, C, D, N
+from .views import PIXEL_AXES
 
 Span = tuple[int, int]
 Box = dict[int, Span]
@@ -50,7 +51,8 @@ class Division:
 
     def __post_init__(self) -> None:
         # The cost model asks for these many times over, for each of many candidates.
-        self.parts, self.mean_block = [1] * 8, [1.0] * 8  # by axis, within the largest member's span
+        # Both are by axis, within the largest member's span.
+        self.parts, self.mean_block = [1] * TASK_AXES, [1.0] * TASK_AXES
         self._largest = 1.0  # block, over the mean one
         for axis, extent in self.extents.items():
             if extent > 1:

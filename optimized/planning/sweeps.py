@@ -3,11 +3,12 @@
 from dataclasses import replace
 from math import ceil, prod
 
+from ..native.jobs import C, D, H, N, Pooling, Type, W
 from . import cost
-from .jobs import Job, Pooling
+from .jobs import Job
 from .request import Machine, Step
 from .shares import Division, ceil_div, round_up
-from .views import C, D, H, N, Type, View, W
+from .views import View
 
 # For one vector and one tap: alone, and in a band of rows that share their loads.
 _CYCLES_PER_TERM = {

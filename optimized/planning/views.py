@@ -6,12 +6,11 @@ from enum import IntEnum
 from math import prod
 from typing import Any
 
-# The axes of a tensor (weights are K, C, D, H, W), then the further axes of a task.
-N, C, D, H, W, GROUP, INPUT, FILTER_ROW = range(8)
+from ..native.jobs import ABSENT, C, D, H, N, Type, W
+
 PIXEL_AXES = (N, D, H, W)
 
-Slot = IntEnum("Slot", "ABSENT X DY W OUT BIAS MULTIPLY ADD MASK INDICES COMPENSATION SHARED", start=-1)
-Type = IntEnum("Type", "F32 BF16 F16 U8 S8 S32", start=0)
+Slot = IntEnum("Slot", "ABSENT X DY W OUT BIAS MULTIPLY ADD MASK INDICES COMPENSATION SHARED", start=ABSENT)
 _ITEM_SIZES = {Type.F32: 4, Type.BF16: 2, Type.F16: 2, Type.U8: 1, Type.S8: 1, Type.S32: 4}
 _NONE = (0,) * 5
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from math import ceil
 
+from ..native.jobs import GROUP, INPUT, C, H, N, W
 from . import cost
 from .direct import channel_blocks, channel_parts, output_division
 from .gradient import UNPACKING, gradient_division
@@ -11,7 +12,6 @@ from .jobs import Job
 from .packing import with_panels
 from .request import Machine, Request, Step
 from .shares import Division, ceil_div, round_up
-from .views import GROUP, INPUT, C, H, N, W
 
 MOST_TILES = 256  # in one task
 
