@@ -1,7 +1,6 @@
 """Blocked layouts, which strides alone cannot describe, as explicit packed objects."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ class Blocking:
             raise ProblemError(f"blocks is {sizes}, but 16-bit KCCK pairs its channels; make the second even")
         return cls(layout, shape, sizes, paired)
 
-    @cached_property
+    @property
     def split_shape(self) -> tuple[int, ...]:
         """The padded array, with each of its first two axes as (blocks, position in a block)."""
         first, second = self.blocks[0], 2 if self.paired else self.blocks[1]
@@ -109,8 +108,8 @@ class Blocked:
 
     def _split(self) -> Array:
         blocking = self.blocking
-        stored = self.data.reshape([blocking.split_shape[axis] for axis in blocking.order])
-        return stored.transpose(np.argsort(blocking.order))
+        shape, order = blocking.split_shape, blocking.order
+        return self.data.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
 
 
 def pack(array: Array, layout: str, blocks: int | tuple[int, int] | None = None) -> Blocked:

@@ -5,13 +5,13 @@ from importlib import import_module
 from types import ModuleType
 
 from ..problems import check_choice
+from .forks import delays_forks
 from .native.launcher import cpu_features, level2_cache
 from .planning.request import Machine
 
 _USUAL_CACHE = 512 * 1024
 
 
-@cache
 def instruction_sets() -> list[str]:
     """Best first. "portable16" is AVX-512's geometry on baseline instructions, to test it anywhere."""
     features = cpu_features()
@@ -19,6 +19,7 @@ def instruction_sets() -> list[str]:
 
 
 @cache
+@delays_forks
 def kernels(isa: str) -> ModuleType:
     check_choice("isa", isa, instruction_sets())
     return import_module(f".native.kernels_{isa}", __package__)

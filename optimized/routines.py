@@ -15,6 +15,7 @@ from ..problems.limits import MAX_THREADS
 from .blocked import Blocked
 from .builds import instruction_sets, kernels, machine_of
 from .calls import SLOTS, Call
+from .forks import delays_forks
 from .memory import aligned_empty
 from .native.launcher import Dispatcher, Output, Program, Routine, default_threads
 from .planning.request import Force, Request, Schedule, Step
@@ -167,7 +168,7 @@ def positional_names(describe: Describe) -> tuple[str, ...]:
 def kernel(describe: Callable[P, Call]) -> Callable[P, Any]:
     """Makes a primitive of a function that checks and describes a call. That runs once per kind of call."""
     op = describe.__name__
-    DESCRIPTIONS[op] = describe
+    describe = DESCRIPTIONS[op] = delays_forks(describe)  # naming bf16 imports ml_dtypes
 
     def build(args: tuple[Any, ...], keywords: dict[str, Any], names: list[str]) -> Routine:
         call = describe(*args, **keywords)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import prod
 
 from ...problems import Axis
@@ -35,7 +34,7 @@ class Window(Record):
         """The inputs under this many neighbouring windows, padding included."""
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
-    @cached_property
+    @property
     def interior(self) -> int:
         """How many windows touch no padding."""
         first = max(-(-self.before // self.stride), 0)
@@ -118,9 +117,10 @@ class Job(Record):
     panel_block: int = 1  # panels that stay in cache while all rows pass
     group_block: int = 1  # groups that are staged together
 
-    @cached_property
+    @property
     def taps(self) -> int:
-        return prod(window.kernel for window in self.windows)
+        depth, height, width = self.windows
+        return depth.kernel * height.kernel * width.kernel
 
     @property
     def has_padding(self) -> bool:
