@@ -1,5 +1,7 @@
 """Everything between a Python call and the kernels' threads, for all instruction sets."""
 
+from math import prod
+
 import numpy as np
 
 cimport numpy as cnp
@@ -17,4 +19,5 @@ cnp.import_array()
 
 include "runtime/host.pxi"
 include "runtime/program.pxi"
+include "runtime/options.pxi"
 include "runtime/dispatch.pxi"

@@ -31,7 +31,8 @@ class Force:
         check_choice("loop_order", self.loop_order, (None, "in_channels", "out_channels"))
         for name, count in (("teams", self.teams), ("cache", self.cache)):
             if count is not None:
-                check_range(name, whole_number(name, count), 1)
+                object.__setattr__(self, name, whole_number(name, count))  # a tensor could change later
+                check_range(name, getattr(self, name), 1)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +55,62 @@ if os.fork() == 0:
 print(os.wait()[1], plan(threads=3)[0].granted_threads)
 """
     assert run(code) == ["3", "True", "0", "3"]
+
+
+@pytest.mark.parametrize("module", ["kernelgate.optimized.native.kernels_baseline", "ml_dtypes"])
+def test_a_fork_while_another_thread_imports_for_its_first_call(module):
+    code = f"""
+import signal, sys, threading
+importing, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)
+def hold(event, arguments):
+    if event == "import" and arguments[0].startswith({module!r}) and arguments[1] and not importing.is_set():
+        importing.set()
+        forking.wait()
+sys.addaudithook(hold)
+def call():
+    return plan(threads=1, out_dtype="bf16", force=kernelgate.Force(isa="baseline"))
+threading.Thread(target=call).start()
+importing.wait()
+if os.fork() == 0:
+    signal.alarm(20)
+    call()
+    os._exit(0)
+print(os.wait()[1])
+"""
+    assert run(code) == ["0"]
+
+
+def test_planning_uses_no_cached_property():
+    """Python 3.11's holds a lock that a fork would copy."""
+    sources = Path(kernelgate.optimized.__file__).parent.rglob("*.py")
+    assert not [path for path in sources if "cached_property" in path.read_text()]
+
+
+@pytest.mark.parametrize("change", ["round_up", "flush"])
+def test_the_callers_float_mode_neither_matters_nor_changes(change):
+    if change == "flush":
+        pytest.importorskip("torch")
+    code = {
+        "round_up": "ctypes.CDLL(None).fesetround(0x800 if platform.machine() == 'x86_64' else 0x400000)",
+        "flush": "import torch; torch.set_flush_denormal(True)",
+    }[change]
+    template = """
+import ctypes, platform
+tiny, one = x * np.float32(1e-39), np.ones((1, 1, 1), np.int8)
+def mode():
+    return (tiny * dy).tobytes()
+usual = mode()
+{}
+changed = mode()
+for threads in (1, 3):
+    print(zlib.crc32(kernelgate.conv_backward_weights(tiny, dy, kernel_size=1, threads=threads).tobytes()))
+for scale in (0.7, 1e-40):
+    print(kernelgate.conv_int8(one, one, scale=scale, out_dtype="f32").tobytes().hex())
+print(mode() == changed, changed == usual)
+"""
+    *expected, _ = run(template.format(""))
+    assert run(template.format(code)) == [*expected, "False"]
 
 
 def test_the_gate_runs_real_teams(tmp_path):

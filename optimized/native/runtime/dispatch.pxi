@@ -71,7 +71,7 @@ cdef class Routine:
     cdef bint poison
     cdef object before, after
     cdef readonly object hooks
-    cdef readonly int granted_threads
+    cdef int granted_threads
 
     def __init__(self, program, slots, outputs, constants, out, shared_slot, shared_size, poison, hooks):
         self.program, self.slots = program, slots
@@ -80,6 +80,9 @@ cdef class Routine:
         self.hooks, self.before, self.after = hooks, hooks.before, hooks.after
         for slot, array in constants.items():
             self.buffers[<int>slot] = <address>cnp.PyArray_DATA(array)
+
+    def held_arrays(self):
+        return [*self.constants.values(), *self.program.tables]
 
     cdef check_out(self, list arrays):
         cdef cnp.ndarray out = arrays[self.out]
@@ -121,7 +124,7 @@ cdef class Routine:
             buffers[self.shared_slot] = <address>workspace.shared.data
         cdef bint alarm = self.program.run(buffers, workspace, self.poison)
         self.granted_threads = workspace.granted
-        if workspaces is not common_workspaces or workspace.size() <= KEPT_SCRATCH:
+        if workspaces is not common_workspaces or total_size(workspaces) + workspace.size() <= KEPT_SCRATCH:
             workspaces.append(workspace)
         if alarm:
             return None
@@ -133,18 +136,11 @@ cdef class Routine:
 cdef list common_workspaces = []
 
 
-cdef object frozen(object option):
-    if isinstance(option, (list, tuple)):
-        return tuple([frozen(entry) for entry in option])
-    if isinstance(option, dict):
-        return frozen(list(option.items()))
-    if isinstance(option, np.ndarray):
-        return frozen(option.tolist())
-    try:
-        hash(option)
-    except TypeError:
-        return object()  # equal to nothing, so that validation sees the option and names it
-    return option
+cdef i64 total_size(list workspaces) noexcept:
+    cdef i64 total = 0
+    for workspace in workspaces:
+        total += (<Workspace>workspace).size()
+    return total
 
 
 cdef class Dispatcher:
@@ -156,6 +152,7 @@ cdef class Dispatcher:
     cdef type blocked
     cdef dict routines
     cdef list workspaces
+    cdef readonly int granted_threads  # to the last call
 
     def __init__(self, build, positional, operands, blocked, bint private):
         self.build, self.positional, self.operands, self.blocked = build, positional, operands, blocked
@@ -167,10 +164,10 @@ cdef class Dispatcher:
         cdef cnp.ndarray array
         cdef int axis, rank
         if not self.is_operand(name, value):
-            key.append(value)
+            key.append(option_key(value, 0))
             return layout
         key.append(value.blocking if type(value) is self.blocked else Ellipsis)
-        array = value.data if type(value) is self.blocked else value
+        array = self.array_of(value)
         rank = min(array.ndim, MOST_AXES)
         layout[0] = (cnp.PyArray_TYPE(array) * 2 + cnp.PyArray_ISNOTSWAPPED(array)) * 2 * MOST_AXES + rank
         for axis in range(rank):
@@ -181,6 +178,13 @@ cdef class Dispatcher:
     cdef bint is_operand(self, name, value) except -1:
         return (isinstance(value, cnp.ndarray) or type(value) is self.blocked) and name in self.operands
 
+    cdef object array_of(self, operand):
+        return operand.data if type(operand) is self.blocked else operand
+
+    cdef list operands_of(self, tuple args, dict keywords):
+        given = [*zip(self.positional, args), *keywords.items()]
+        return [(name, value) for name, value in given if self.is_operand(name, value)]
+
     cpdef Routine find(self, tuple args, dict keywords, list arrays):
         """Also lists the call's arrays."""
         cdef i64 layouts[1 + 2 * SLOTS * (1 + 2 * MOST_AXES)]
@@ -188,26 +192,35 @@ cdef class Dispatcher:
         cdef list key = list(keywords)
         cdef int index
         layouts[0] = len(args)
-        for index in range(min(len(args), len(self.positional))):
-            end = self.describe(self.positional[index], args[index], key, arrays, end)
-        for name, value in keywords.items():
-            end = self.describe(name, value, key, arrays, end)
+        try:
+            for index in range(min(len(args), len(self.positional))):
+                end = self.describe(self.positional[index], args[index], key, arrays, end)
+            for name, value in keywords.items():
+                end = self.describe(name, value, key, arrays, end)
+        except Opaque:
+            key = None
+        if key is None:
+            arrays[:] = [self.array_of(value) for _, value in self.operands_of(args, keywords)]
+            return self.make(args, keywords)
         key.append(PyBytes_FromStringAndSize(<char*>layouts, (end - layouts) * sizeof(i64)))
         signature = tuple(key)
-        try:
-            routine = self.routines.get(signature)
-        except TypeError:
-            signature = frozen(signature)
-            routine = self.routines.get(signature)
+        routine = self.routines.get(signature)
         # Finding the default thread count takes a system call, so only calls that could use a team ask.
         if type(routine) is dict:
             routine = (<dict>routine).get(default_threads())
         return self.add(signature, args, keywords) if routine is None else routine
 
+    cdef Routine make(self, tuple args, dict keywords):
+        # Planning rounds scales to f32 and compares costs, and later calls inherit both.
+        cdef FloatControl control = use_ieee_defaults()
+        try:
+            return self.build(args, keywords, [name for name, _ in self.operands_of(args, keywords)])
+        finally:
+            restore_float_control(control)
+
     cdef Routine add(self, signature, tuple args, dict keywords):
-        given = [*zip(self.positional, args), *keywords.items()]
         count = default_threads()
-        routine = self.build(args, keywords, [name for name, value in given if self.is_operand(name, value)])
+        routine = self.make(args, keywords)
         if len(self.routines) >= KEPT_ROUTINES:
             self.routines.clear()
         # A plan keeps the thread count that it was made with.
@@ -221,7 +234,15 @@ cdef class Dispatcher:
         cdef list arrays = []
         cdef Routine routine = self.find(args, keywords, arrays)
         result = routine.run(arrays, self.workspaces)
+        self.granted_threads = routine.granted_threads
         return routine.hooks.on_alarm(args, keywords) if result is None else result
 
     def scratch_bytes(self):
-        return sum([(<Workspace>workspace).size() for workspace in self.workspaces])
+        return total_size(self.workspaces)
+
+    def kept_routines(self):
+        """Of a private dispatcher."""
+        return list(self.routines.values())
+
+    def forget(self):
+        self.routines.clear()

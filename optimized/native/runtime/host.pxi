@@ -33,6 +33,43 @@ cdef extern from * nogil:
     bint HAS_AVX512
     long LEVEL2_CACHE
 
+# A thread's rounding mode, flushing of subnormals and traps are whatever its last user left.
+cdef extern from * nogil:
+    """
+    #if defined(__x86_64__)
+    typedef unsigned FloatControl;
+    #define restore_float_control(saved) __builtin_ia32_ldmxcsr(saved)
+    static inline FloatControl use_ieee_defaults(void) {
+        FloatControl saved = __builtin_ia32_stmxcsr();
+        __builtin_ia32_ldmxcsr(0x1F80);
+        return saved;
+    }
+    #elif defined(__aarch64__)
+    typedef unsigned long FloatControl;
+    #define restore_float_control(saved) __asm__ volatile("msr fpcr, %0" : : "r"(saved) : "memory")
+    static inline FloatControl use_ieee_defaults(void) {
+        FloatControl saved;
+        __asm__ volatile("mrs %0, fpcr" : "=r"(saved));
+        restore_float_control(0UL);
+        return saved;
+    }
+    #else
+    #include <fenv.h>
+    typedef fenv_t FloatControl;
+    #define restore_float_control(saved) fesetenv(&(saved))
+    static inline FloatControl use_ieee_defaults(void) {
+        FloatControl saved;
+        fegetenv(&saved);
+        fesetenv(FE_DFL_ENV);
+        return saved;
+    }
+    #endif
+    """
+    ctypedef struct FloatControl:
+        pass
+    FloatControl use_ieee_defaults()
+    void restore_float_control(FloatControl)
+
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil, void (*)() noexcept nogil)
 

@@ -51,7 +51,7 @@ cdef class Workspace:
         PyMem_Free(self.threads)
 
     cdef i64 size(self) noexcept:
-        cdef i64 total = self.shared.size
+        cdef i64 total = self.shared.size + self.counters.size
         cdef int thread, bin
         for thread in range(self.count):
             for bin in range(BINS):
@@ -80,6 +80,7 @@ cdef void run_steps(
 ) noexcept nogil:
     """A team smaller than planned runs the same shares, so the bits do not depend on what OpenMP grants."""
     cdef int step, share, other
+    cdef FloatControl control = use_ieee_defaults()
     for step in range(count):
         if steps[step].waits and team > 1:
             team_barrier()
@@ -90,6 +91,7 @@ cdef void run_steps(
         # Cores differ in speed, and other programs use them too, so whoever is done helps the next few.
         for other in range(1, min(shares, HELPED + 1) if steps[step].counters >= 0 else 0):
             run_share(&steps[step], (thread + other) % shares, counters, scratch)
+    restore_float_control(control)
 
 
 cdef int run_team(
