@@ -119,8 +119,16 @@ def pack(array: Array, layout: str, blocks: int | tuple[int, int] | None = None)
     rows, first, columns, second, *rest = blocking.split_shape
     padded = np.zeros((rows * first, columns * second, *rest), array.dtype)
     padded[: array.shape[0], : array.shape[1]] = array
-    stored = np.ascontiguousarray(padded.reshape(blocking.split_shape).transpose(blocking.order))
-    return Blocked(stored.reshape(blocking.stored_shape), blocking)
+    data = np.ascontiguousarray(padded.reshape(blocking.split_shape).transpose(blocking.order))
+    return Blocked(data.reshape(blocking.stored_shape), blocking)
 
 
 Tensor = Array | Blocked
+
+
+def stored(tensor: Tensor) -> Array:
+    return tensor.data if isinstance(tensor, Blocked) else tensor
+
+
+def unpacked(tensor: Tensor) -> Array:
+    return tensor.unpack() if isinstance(tensor, Blocked) else tensor

@@ -1,17 +1,21 @@
 """Reusable plans: a primitive with its options chosen, its weights packed and its scratch kept."""
 
 import inspect
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..problems import check_choice, format_descriptor
-from .blocked import Blocked, Tensor
+from ..problems import Array, ProblemError, check_choice, format_descriptor
+from .blocked import Blocked, Tensor, stored, unpacked
+from .calls import Call
 from .memory import aligned_empty
 from .native.jobs import FILTER_ROW, GROUP, INPUT, C, D, H, N, W
 from .native.launcher import Dispatcher, Routine
 from .planning.request import Step
-from .routines import DESCRIPTIONS, OPERANDS, build_routine, positional_names
+from .routines import DESCRIPTIONS, OPERANDS, Packings, build_routine, positional_names
 
 _AXIS_NAMES = {
     N: "images",
@@ -23,13 +27,14 @@ _AXIS_NAMES = {
     INPUT: "input channels",
     FILTER_ROW: "filter rows",
 }
+_MOST_PACKINGS = 4
 
 
 class Plan:
     """Call it with the data operands alone: x, dy, or both, in the primitive's order.
 
-    It keeps copies of the weights and other operands. A keyword, such as `out=` or `add=`, replaces the
-    plan's for that call. Data of another shape or layout is planned for when it first comes.
+    It keeps copies of the weights, the other operands and the options. A keyword, such as `out=` or `add=`,
+    replaces the plan's for that call. Data of another shape or layout is planned for when it first comes.
     """
 
     def __init__(self, op: str, *arrays: Any, **options: Any) -> None:
@@ -46,10 +51,15 @@ class Plan:
             for name, value in given.items()
             if name in OPERANDS and isinstance(value, np.ndarray | Blocked)
         }
-        self._options = given | self._fixed
+        self._options = {
+            name: self._fixed[name] if name in self._fixed else deepcopy(value)
+            for name, value in given.items()
+        }
+        self._indexed_x = unpacked(data[1]).copy(order="K") if "indices" in self._fixed else None
+        self._packings: Packings = WeakValueDictionary()  # each lasts as long as a routine that uses it
         self._dispatcher = Dispatcher(self._build, self._data_names, OPERANDS, Blocked, True)
         self._dispatch = self._dispatcher.call
-        self._routine = self._dispatcher.find(data, self._out, [])
+        self._first = self._dispatcher.find(data, self._out, []).hooks
 
     def __call__(self, *data: Any, **keywords: Any) -> Any:
         return self._dispatch(data, self._out | keywords if self._out else keywords)
@@ -57,35 +67,50 @@ class Plan:
     def _build(self, data: tuple[Any, ...], keywords: dict[str, Any], names: list[str]) -> Routine:
         if len(data) != len(self._data_names):
             raise TypeError(f"a plan for {self.op} is called with {' and '.join(self._data_names)}")
-        call = self._describe(**self._options | dict(zip(self._data_names, data, strict=True)) | keywords)
+        arguments = self._options | dict(zip(self._data_names, data, strict=True)) | keywords
+        call = self._describe(**arguments)
         fixed = {name: value for name, value in self._fixed.items() if name not in keywords}
-        return build_routine(self.op, call, names, fixed, self)
+        if self._indexed_x is not None and "indices" in fixed:
+            call = _only_for(self._indexed_x, arguments["x"], call)
+        routine = build_routine(self.op, call, names, fixed, self._packings, self)
+        if len(self._packings) > _MOST_PACKINGS:
+            self._dispatcher.forget()
+        return routine
 
     @property
     def strategy(self) -> str:
-        return self._routine.hooks.schedule.strategy
+        return self._first.schedule.strategy
 
     @property
     def isa(self) -> str:
-        return self._routine.hooks.isa
+        return self._first.isa
 
     @property
     def threads(self) -> int:
-        return self._routine.hooks.threads
+        return self._first.threads
 
     @property
     def granted_threads(self) -> int:
         """The size of the team that OpenMP gave the last call; 0 before the first."""
-        return self._routine.granted_threads
+        return self._dispatcher.granted_threads
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        return self._routine.hooks.schedule.steps
+        return self._first.schedule.steps
 
     @property
     def scratch_bytes(self) -> int:
-        """What the calls so far have needed, apart from packed weights."""
+        """The part of `held_bytes` that calls work in."""
         return self._dispatcher.scratch_bytes()
+
+    @property
+    def held_bytes(self) -> int:
+        """All that the plan has allocated: copies of operands, packed weights, lists of tasks and scratch."""
+        arrays = [stored(each) for each in self._fixed.values()]
+        arrays += [array for routine in self._dispatcher.kept_routines() for array in routine.held_arrays()]
+        if self._indexed_x is not None:
+            arrays.append(self._indexed_x)
+        return self.scratch_bytes + sum({id(array): array.nbytes for array in arrays}.values())
 
     def describe(self) -> str:
         call = f"{self.op} {format_descriptor(self.problem)}"
@@ -107,6 +132,24 @@ def _describe_step(step: Step) -> str:
     if division.member_axis is not None:
         text += f" that split {_AXIS_NAMES[division.member_axis]}"
     return text
+
+
+def _only_for(indexed_x: Array, x: Tensor, call: Call) -> Call:
+    """Indices stand in for x, so with those of another x the call would ignore its own."""
+    check_indices, bits = call.check_values, f"u{indexed_x.itemsize}"
+    blocking = x.blocking if isinstance(x, Blocked) else None
+
+    def check(arrays: dict[str, Array]) -> None:
+        given = Blocked(arrays["x"], blocking).unpack() if blocking else arrays["x"]
+        if given.dtype != indexed_x.dtype or not np.array_equal(given.view(bits), indexed_x.view(bits)):
+            raise ProblemError(
+                "the plan's indices belong to the x that it was made with, and this x differs; "
+                "pass this one's as indices=, or indices=None to search it"
+            )
+        if check_indices:
+            check_indices(arrays)
+
+    return replace(call, check_values=check)
 
 
 def _own_copy(operand: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, ParamSpec
@@ -12,7 +12,7 @@ import numpy as np
 from ..problems import Array, ProblemError, check_choice
 from ..problems.axis import check_range, whole_number
 from ..problems.limits import MAX_THREADS
-from .blocked import Blocked
+from .blocked import Blocked, stored, unpacked
 from .builds import instruction_sets, kernels, machine_of
 from .calls import SLOTS, Call
 from .forks import delays_forks
@@ -25,6 +25,7 @@ from .planning.views import Slot
 
 P = ParamSpec("P")
 Describe = Callable[..., Call]
+Packings = MutableMapping[Hashable, Array]  # one set of weights, packed, by layout
 DESCRIPTIONS: dict[str, Describe] = {}
 PRIMITIVES: dict[str, Callable[..., Any]] = {}
 OPERANDS = frozenset(SLOTS)
@@ -100,15 +101,31 @@ def _finisher(call: Call) -> Callable[[list[Array]], Any] | None:
     return finish if call.convert or any(call.blockings) else None
 
 
+def _packed_weights(
+    schedule: Schedule, weights: Array, isa: str, threads: int, poison: bool, packings: Packings
+) -> Array:
+    steps = [step for step in schedule.steps if step.constant]
+    layout = (isa, poison, schedule.shared_size, *((step.kernel, step.job) for step in steps))
+    if (packed := packings.get(layout)) is None:
+        packed = aligned_empty((schedule.shared_size,))
+        if poison:
+            packed.fill(0xFF)
+        program, arrays = program_of(steps, isa, threads), {Slot.W: weights, Slot.SHARED: packed}
+        Routine(program, [], [], arrays, -1, Slot.ABSENT, 0, poison, Hooks()).run([], [])
+        packings[layout] = packed
+    return packed
+
+
 def build_routine(
     op: str,
     call: Call,
     names: Sequence[str],
     fixed: Mapping[str, Any],
+    packings: Packings,
     rerun: Callable[..., Any],
     alone: bool = False,
 ) -> Routine:
-    """`names` are the arrays that each call brings; `fixed` are those that a plan holds.
+    """`names` are the arrays that each call brings; `fixed` and `packings` are what a plan holds.
 
     `alone` has the calling thread run every thread's share, which gives the same bits.
     """
@@ -117,7 +134,7 @@ def build_routine(
     if not isinstance(force, Force):
         raise ProblemError(f"force is {force!r}; give a kernelgate.Force, such as Force(strategy='direct')")
     isa, threads = force.isa or instruction_sets()[0], _thread_count(call)
-    weights = fixed["w"].unpack() if isinstance(fixed.get("w"), Blocked) else fixed.get("w")
+    weights = unpacked(fixed["w"]) if "w" in fixed else None
     machine = machine_of(isa, threads, force.cache)
     schedule = choose(Request(op, call.problem, call.job, machine, call.accuracy, force, weights))
 
@@ -128,18 +145,14 @@ def build_routine(
     ):
         np.empty(size, np.uint8)
 
-    arrays = {name: value.data if isinstance(value, Blocked) else value for name, value in fixed.items()}
+    arrays = {name: stored(value) for name, value in fixed.items()}
     constants = (
         {SLOTS[name]: array for name, array in arrays.items()} | call.constants | dict(schedule.constants)
     )
     steps, shared = schedule.steps, Slot.SHARED if schedule.shared_size else Slot.ABSENT
     if weights is not None and any(step.constant for step in steps):
-        constants[Slot.SHARED], shared = aligned_empty((schedule.shared_size,)), Slot.ABSENT
-        if force.poison:
-            constants[Slot.SHARED].fill(0xFF)
-        packing = program_of([step for step in steps if step.constant], isa, threads)
-        Routine(packing, [], [], constants, -1, shared, 0, force.poison, Hooks()).run([], [])
-        steps = tuple(step for step in steps if not step.constant)
+        constants[Slot.SHARED] = _packed_weights(schedule, arrays["w"], isa, threads, force.poison, packings)
+        steps, shared = tuple(step for step in steps if not step.constant), Slot.ABSENT
 
     hooks = Hooks(names, after=_finisher(call), schedule=schedule, isa=isa, threads=threads)
     hooks.follows_default = call.threads is None and _threads_worth_waking(call) > 1
@@ -173,7 +186,7 @@ def kernel(describe: Callable[P, Call]) -> Callable[P, Any]:
     def build(args: tuple[Any, ...], keywords: dict[str, Any], names: list[str]) -> Routine:
         call = describe(*args, **keywords)
         is_tiny = call.force is None and not _threads_worth_waking(call)
-        return build_routine(op, call, names, {}, primitive, alone=is_tiny)
+        return build_routine(op, call, names, {}, {}, primitive, alone=is_tiny)
 
     dispatch = Dispatcher(build, positional_names(describe), OPERANDS, Blocked, False).call
 

@@ -33,7 +33,20 @@ def panel_step(kernel: str, job: Job, machine: Machine) -> Step:
     cost = TASK + (job.weights.elements * 0.6 + p.size / 8) / machine.threads
     packs = not kernel.endswith("unpack")
     constant = packs and job.weights.slot == Slot.W
-    return Step(kernel, replace(job, group_out=columns), division, cost, waits=not packs, constant=constant)
+    # It is told nothing of the data, so that calls whose panels are alike have equal jobs and can share them.
+    layout = Job(
+        weights=job.weights,
+        panels=p,
+        group_in=job.group_in,
+        group_out=columns,
+        word=job.word,
+        per_word=job.per_word,
+        joins_taps=job.joins_taps,
+        steps_back=job.steps_back,
+        turning=job.turning,
+        tile=job.tile,
+    )
+    return Step(kernel, layout, division, cost, waits=not packs, constant=constant)
 
 
 def clear_step(view: View, machine: Machine) -> Step:

@@ -1,9 +1,15 @@
+import tracemalloc
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pytest
 
 import kernelgate
 from kernelgate import Force, reference
+from kernelgate.optimized.blocked import unpacked
 from kernelgate.oracle import make_call
+from kernelgate.problems import ProblemError
 
 
 @pytest.fixture
@@ -83,3 +89,48 @@ def test_equal_looking_calls_do_not_share_a_routine(operands):
             assert np.array_equal(
                 kernelgate.conv(view, w, stride=stride), reference.conv(view, w, stride=stride)
             )
+
+
+@pytest.mark.parametrize("layout", [np.asarray, partial(kernelgate.pack, layout="nChw16c")])
+def test_a_plans_indices_serve_only_their_own_x(rng, layout):
+    x, other = rng.standard_normal((2, 2, 4, 8, 8), np.float32)
+    x[0, 0, 0, 0] = np.nan
+    dy, indices = kernelgate.max_pool(x, kernel_size=2, return_indices=True)
+    dy[...] = rng.standard_normal(dy.shape)
+    plan = kernelgate.plan("max_pool_backward", dy, layout(x), kernel_size=2, indices=indices)
+    assert np.array_equal(unpacked(plan(dy, layout(x))), reference.max_pool_backward(dy, x, kernel_size=2))
+    x[...] = other
+    with pytest.raises(ProblemError, match="indices belong to the x that it was made with"):
+        plan(dy, layout(x))
+    for indices in (None, kernelgate.max_pool(x, kernel_size=2, return_indices=True)[1]):
+        assert np.array_equal(plan(dy, x, indices=indices), reference.max_pool_backward(dy, x, kernel_size=2))
+
+
+def test_batch_sizes_share_packed_weights_and_all_memory_is_reported(rng):
+    x, w = (rng.integers(-3, 4, (rows, 512)).astype(np.float32) for rows in (40, 1024))
+    expected = reference.linear(x, w)
+    tracemalloc.start()
+    try:
+        plan = kernelgate.plan("linear", x, w, threads=2, force=Force("tiles"))
+        for batch in range(1, 41):
+            assert np.array_equal(plan(x[:batch]), expected[:batch])
+        traced, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 2 * w.nbytes <= plan.held_bytes - plan.scratch_bytes <= traced < 2.5 * w.nbytes
+
+
+def test_a_plan_drops_packed_weights_beyond_four_layouts(rng):
+    x, w = (rng.integers(-3, 4, shape).astype(np.float32) for shape in [(1, 64, 2, 2), (64, 64, 7, 7)])
+    plan = kernelgate.plan("conv_backward_data", x, w, input_shape=(1, 64, 8, 8), threads=1)
+    for stride in [*product((1, 2, 3), repeat=2), (1, 1)]:
+        options = {"stride": stride, "input_shape": (1, 64, 7 + stride[0], 7 + stride[1])}
+        assert np.array_equal(plan(x, **options), reference.conv_backward_data(x, w, **options))
+        assert plan.held_bytes - plan.scratch_bytes < 5.5 * w.nbytes
+
+
+def test_granted_threads_is_that_of_the_last_call(operands):
+    x, w, _ = operands
+    plan = kernelgate.plan("conv", x, w, threads=2)
+    plan(x[:1])
+    assert plan.granted_threads == 2
