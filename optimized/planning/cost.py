@@ -50,7 +50,7 @@ def spill_cycles(machine: Machine, size: float, passes: float = 1) -> float:
 
 def merging_cycles(job: Job, machine: Machine, teams: int) -> float:
     """To add up the teams' copies of a gradient."""
-    return teams * job.panels.size / 8 / machine.threads
+    return 0 if job.unpacks else teams * job.panels.size / 8 / machine.threads
 
 
 def while_streaming(cycles: float, size: float) -> float:

@@ -84,7 +84,7 @@ def weight_gradient(job: Job, request: Request, layouts: Iterable[tuple[int, int
         def price(blocks: dict[int, int]) -> Step:
             division = gradient_division(job, machine, blocks | channels, teams, split)
             cycles = division.longest_share * _task_cycles(job, machine, division, useful)
-            merging = (teams - 1) * job.panels.size / 4 / machine.threads
+            merging = cost.merging_cycles(job, machine, teams)
             return Step("weight_gradient", job, replace(division, channel_order=order), cycles + merging)
 
         if job.unpacks:
@@ -143,9 +143,8 @@ def bias_gradient(job: Job, request: Request) -> Step:
             blocks = blocks | {C: round_up(chunk, machine.lanes)}
             division = replace(gradient_division(job, machine, blocks, teams, C), channels_outermost=False)
             work = cost.block_pixels(division) * (division.mean_block[C] / 4 + 8)
-            return Step(
-                kernel, job, division, division.longest_share * (cost.TASK + work) + teams * job.group_out
-            )
+            cycles = division.longest_share * (cost.TASK + work) + cost.merging_cycles(job, machine, teams)
+            return Step(kernel, job, division, cycles)
 
         return cost.best_blocking(cost.pixel_blocks(extents, most), price)
 

@@ -93,7 +93,7 @@ def winograd_gradient(job: Job, request: Request, tile: int, unpacks: bool = Fal
             extents={axis: size for axis, size in division.extents.items() if axis <= INPUT},
             units={**division.units, INPUT: machine.lanes, H: tile, W: tile},
         )
-        merging = 0 if unpacks else cost.merging_cycles(job, machine, teams)
+        merging = cost.merging_cycles(job, machine, teams)
         cycles = division.longest_share * _gradient_cycles(job, machine, division) + merging
         return Step("winograd_gradient", job, division, cycles)
 
