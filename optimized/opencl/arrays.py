@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...problems import Array, ProblemError, Shape
-from .runtime import cl, default_queue
+from .runtime import check_not_forked, cl, default_queue
 
 DeviceArray = Any  # pyopencl.array.Array
 
@@ -52,6 +52,7 @@ def empty(queue: Any, shape: Shape, dtype: np.dtype[Any], channels_last: bool) -
 
 def to_device(array: Array, queue: Any = None) -> DeviceArray:
     """A dense copy of any view, channels-last if the view is. Unlike PyOpenCL's own, it takes bfloat16."""
+    check_not_forked()
     queue = queue or default_queue()
     channels_last = array.ndim > 2 and is_channels_last(array)
     result = empty(queue, array.shape, array.dtype, channels_last)
@@ -69,6 +70,7 @@ def _byte_range(array: DeviceArray) -> range:
 
 def to_host(array: DeviceArray) -> Array:
     """A NumPy copy of a device array of any strides and dtype, once the work that writes it is done."""
+    check_not_forked()
     if not array.size:
         return np.empty(array.shape, array.dtype)
     extent = _byte_range(array)

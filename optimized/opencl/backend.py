@@ -23,7 +23,7 @@ from ...problems.limits import MAX_OPENCL_INDEX
 from . import arrays
 from .launch import enqueue_bias, enqueue_weights, enqueue_zeros
 from .planner import Choices
-from .runtime import default_queue
+from .runtime import check_not_forked, default_queue
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,7 @@ def _check_out(out: Any, shape: Shape, operands: dict[str, Any]) -> None:
 
 
 def _queue_for(resident: dict[str, Any]) -> Any:
+    check_not_forked()
     queue = next((array.queue for array in resident.values() if array.queue), None)
     if queue is None and resident:
         raise ProblemError(

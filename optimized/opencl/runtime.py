@@ -19,6 +19,7 @@ except ImportError as error:
 
 __all__ = [
     "Defines",
+    "check_not_forked",
     "cl",
     "compiled",
     "default_queue",
@@ -53,6 +54,17 @@ def find_device() -> Any:
                 f"PYOPENCL_CTX={choice} names no OpenCL device ({error}); unset it, or name one of: {names}"
             ) from None
     return next((device for device in devices if device.type & cl.device_type.GPU), devices[0])
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def check_not_forked() -> None:
+    """A driver's threads do not survive a fork, and the child would wait for them for ever."""
+    if _first_process() != os.getpid():
+        raise RuntimeError("OpenCL was in use before this process was forked; start it with 'spawn' instead")
 
 
 @cache

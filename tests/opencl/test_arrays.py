@@ -167,3 +167,16 @@ def test_what_is_missing_is_named_on_import(prelude, variables, message):
     assert done.stdout == "fine\n"
     assert done.stderr.splitlines()[-1].startswith("ImportError")
     assert message in done.stderr.splitlines()[-1]
+
+
+def test_a_forked_child_is_refused(monkeypatch):
+    resident = opencl.to_device(DY)
+    child = os.getpid() + 1
+    monkeypatch.setattr(os, "getpid", lambda: child)
+    for call, array in (
+        (opencl.conv_backward_bias, resident),
+        (opencl.to_host, resident),
+        (opencl.to_device, DY),
+    ):
+        with pytest.raises(RuntimeError, match="before this process was forked"):
+            call(array)
