@@ -2,8 +2,6 @@
 
 from math import prod
 
-import numpy as np
-
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Calloc, PyMem_Free

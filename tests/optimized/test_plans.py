@@ -8,6 +8,7 @@ import pytest
 import kernelgate
 from kernelgate import Force, reference
 from kernelgate.optimized.blocked import unpacked
+from kernelgate.optimized.planning.strategies import applicable
 from kernelgate.oracle import make_call
 from kernelgate.problems import ProblemError
 
@@ -134,3 +135,16 @@ def test_granted_threads_is_that_of_the_last_call(operands):
     plan = kernelgate.plan("conv", x, w, threads=2)
     plan(x[:1])
     assert plan.granted_threads == 2
+
+
+@pytest.mark.parametrize(("op", "groups"), list(product(["conv", "conv_int8"], [1, 5, 20])))
+def test_packed_weights_are_shared_only_where_they_fit(rng, isa, op, groups):
+    """One plan meets every strategy, both layouts, and a post-op, which changes how channels are packed."""
+    dtype = np.int8 if op == "conv_int8" else np.float32
+    x, w = (rng.integers(-3, 4, shape).astype(dtype) for shape in [(2, 20, 8, 8), (20, 20 // groups, 3, 3)])
+    last = np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+    plan = kernelgate.plan(op, x, w, groups=groups)
+    post_op = {"scale": 1.0} if op == "conv_int8" else {"activation": "relu"}
+    for strategy, data, options in product(applicable(op, plan.problem, "strict"), (x, last), ({}, post_op)):
+        expected = getattr(reference, op)(data, w, groups=groups, **options)
+        assert np.array_equal(plan(data, force=Force(strategy, isa), **options), expected)
