@@ -1,7 +1,6 @@
 """Blocked layouts, which strides alone cannot describe, as explicit packed objects."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ class Blocking:
             raise ProblemError(f"blocks is {sizes}, but 16-bit KCCK pairs its channels; make the second even")
         return cls(layout, shape, sizes, paired)
 
-    @cached_property
+    @property
     def split_shape(self) -> tuple[int, ...]:
         """The padded array, with each of its first two axes as (blocks, position in a block)."""
         first, second = self.blocks[0], 2 if self.paired else self.blocks[1]
@@ -109,8 +108,8 @@ class Blocked:
 
     def _split(self) -> Array:
         blocking = self.blocking
-        stored = self.data.reshape([blocking.split_shape[axis] for axis in blocking.order])
-        return stored.transpose(np.argsort(blocking.order))
+        shape, order = blocking.split_shape, blocking.order
+        return self.data.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
 
 
 def pack(array: Array, layout: str, blocks: int | tuple[int, int] | None = None) -> Blocked:
@@ -120,8 +119,16 @@ def pack(array: Array, layout: str, blocks: int | tuple[int, int] | None = None)
     rows, first, columns, second, *rest = blocking.split_shape
     padded = np.zeros((rows * first, columns * second, *rest), array.dtype)
     padded[: array.shape[0], : array.shape[1]] = array
-    stored = np.ascontiguousarray(padded.reshape(blocking.split_shape).transpose(blocking.order))
-    return Blocked(stored.reshape(blocking.stored_shape), blocking)
+    data = np.ascontiguousarray(padded.reshape(blocking.split_shape).transpose(blocking.order))
+    return Blocked(data.reshape(blocking.stored_shape), blocking)
 
 
 Tensor = Array | Blocked
+
+
+def stored(tensor: Tensor) -> Array:
+    return tensor.data if isinstance(tensor, Blocked) else tensor
+
+
+def unpacked(tensor: Tensor) -> Array:
+    return tensor.unpack() if isinstance(tensor, Blocked) else tensor

@@ -1,6 +1,6 @@
 """Everything between a Python call and the kernels' threads, for all instruction sets."""
 
-import numpy as np
+from math import prod
 
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_FromStringAndSize
@@ -17,4 +17,5 @@ cnp.import_array()
 
 include "runtime/host.pxi"
 include "runtime/program.pxi"
+include "runtime/options.pxi"
 include "runtime/dispatch.pxi"

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import ceil, prod
 
+from ..native.jobs import D, H, N, W
 from .jobs import Job, Window
 from .request import Machine, Step
 from .shares import Division, ceil_div
-from .views import PIXEL_AXES, D, H, N, View, W
+from .views import PIXEL_AXES, View
 
 TASK = 400  # to start one
 SMALL_TASK = 20 * TASK  # smaller ones gain nothing from the cache
@@ -49,7 +50,7 @@ def spill_cycles(machine: Machine, size: float, passes: float = 1) -> float:
 
 def merging_cycles(job: Job, machine: Machine, teams: int) -> float:
     """To add up the teams' copies of a gradient."""
-    return teams * job.panels.size / 8 / machine.threads
+    return 0 if job.unpacks else teams * job.panels.size / 8 / machine.threads
 
 
 def while_streaming(cycles: float, size: float) -> float:

@@ -8,12 +8,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import ceil, isqrt, prod
 
+from ..native.jobs import FILTER_ROW, GROUP, INPUT, C, D, H, W
 from . import cost
 from .jobs import Job, is_compact
 from .packing import with_panels
 from .request import SPLITS, Machine, Request, Step
 from .shares import Division, ceil_div, round_up
-from .views import FILTER_ROW, GROUP, INPUT, C, D, H, W, dense_strides
+from .views import dense_strides
 
 MOST_PIXELS = 256  # in one task
 UNPACKING = 0.1  # cycles to store a byte of sums that are in cache
@@ -83,7 +84,7 @@ def weight_gradient(job: Job, request: Request, layouts: Iterable[tuple[int, int
         def price(blocks: dict[int, int]) -> Step:
             division = gradient_division(job, machine, blocks | channels, teams, split)
             cycles = division.longest_share * _task_cycles(job, machine, division, useful)
-            merging = (teams - 1) * job.panels.size / 4 / machine.threads
+            merging = cost.merging_cycles(job, machine, teams)
             return Step("weight_gradient", job, replace(division, channel_order=order), cycles + merging)
 
         if job.unpacks:
@@ -142,9 +143,8 @@ def bias_gradient(job: Job, request: Request) -> Step:
             blocks = blocks | {C: round_up(chunk, machine.lanes)}
             division = replace(gradient_division(job, machine, blocks, teams, C), channels_outermost=False)
             work = cost.block_pixels(division) * (division.mean_block[C] / 4 + 8)
-            return Step(
-                kernel, job, division, division.longest_share * (cost.TASK + work) + teams * job.group_out
-            )
+            cycles = division.longest_share * (cost.TASK + work) + cost.merging_cycles(job, machine, teams)
+            return Step(kernel, job, division, cycles)
 
         return cost.best_blocking(cost.pixel_blocks(extents, most), price)
 

@@ -2,18 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
-from functools import cached_property
 from math import prod
 
 from ...problems import Axis
-from .views import C, D, Record, Slot, View
-
-# What the micro-kernel multiplies in each 32 bits: an f32, two s16, or four bytes.
-Word = IntEnum("Word", "FLOAT PAIR QUAD", start=0)
-Activation = IntEnum("Activation", "IDENTITY RELU SIGMOID PADE_SIGMOID", start=0)
-# FILTER is a depthwise convolution. The last three are the gradients of a maximum, an average and a filter.
-Pooling = IntEnum("Pooling", "MAXIMUM ARGMAX AVERAGE FILTER ROUTE SPREAD FILTER_BACK", start=0)
+from ..native.jobs import Activation, C, D, Pooling, Word
+from .views import Record, Slot, View
 
 
 @dataclass(frozen=True)
@@ -41,7 +34,7 @@ class Window(Record):
         """The inputs under this many neighbouring windows, padding included."""
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
-    @cached_property
+    @property
     def interior(self) -> int:
         """How many windows touch no padding."""
         first = max(-(-self.before // self.stride), 0)
@@ -106,7 +99,7 @@ class Job(Record):
     groups: int = 1
     group_in: int = 1
     group_out: int = 1
-    word: Word = Word.FLOAT
+    word: Word = Word.FLOAT_WORD
     per_word: int = 1  # channels
     shift: int = 0  # added to an integer source as it is copied
     fill: int = 0  # the byte in its padding
@@ -124,9 +117,10 @@ class Job(Record):
     panel_block: int = 1  # panels that stay in cache while all rows pass
     group_block: int = 1  # groups that are staged together
 
-    @cached_property
+    @property
     def taps(self) -> int:
-        return prod(window.kernel for window in self.windows)
+        depth, height, width = self.windows
+        return depth.kernel * height.kernel * width.kernel
 
     @property
     def has_padding(self) -> bool:

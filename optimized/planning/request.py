@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from ...problems import Array, Problem, ProblemError, check_choice
 from ...problems.axis import check_range, whole_number
+from ..native.jobs import FILTER_ROW, INPUT, C
 from .jobs import Job
 from .shares import Division
-from .views import FILTER_ROW, INPUT, C, Slot
+from .views import Slot
 
 SPLITS = {"in_channels": INPUT, "out_channels": C, "filter_rows": FILTER_ROW}
 
@@ -30,7 +31,8 @@ class Force:
         check_choice("loop_order", self.loop_order, (None, "in_channels", "out_channels"))
         for name, count in (("teams", self.teams), ("cache", self.cache)):
             if count is not None:
-                check_range(name, whole_number(name, count), 1)
+                object.__setattr__(self, name, whole_number(name, count))  # a tensor could change later
+                check_range(name, getattr(self, name), 1)
 
 
 @dataclass(frozen=True)

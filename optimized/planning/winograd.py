@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from math import ceil
 
+from ..native.jobs import GROUP, INPUT, C, H, N, W
 from . import cost
 from .direct import channel_blocks, channel_parts, output_division
 from .gradient import UNPACKING, gradient_division
@@ -11,7 +12,6 @@ from .jobs import Job
 from .packing import with_panels
 from .request import Machine, Request, Step
 from .shares import Division, ceil_div, round_up
-from .views import GROUP, INPUT, C, H, N, W
 
 MOST_TILES = 256  # in one task
 
@@ -93,7 +93,7 @@ def winograd_gradient(job: Job, request: Request, tile: int, unpacks: bool = Fal
             extents={axis: size for axis, size in division.extents.items() if axis <= INPUT},
             units={**division.units, INPUT: machine.lanes, H: tile, W: tile},
         )
-        merging = 0 if unpacks else cost.merging_cycles(job, machine, teams)
+        merging = cost.merging_cycles(job, machine, teams)
         cycles = division.longest_share * _gradient_cycles(job, machine, division) + merging
         return Step("winograd_gradient", job, division, cycles)
 
