@@ -1,0 +1,6 @@
+import kernelgate
+
+
+@kernelgate.supports(dtypes=["f32"])
+def linear(x, w):
+    return x @ w.T
