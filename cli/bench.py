@@ -12,7 +12,7 @@ from ..oracle.storage import check_outputs, write_atomically
 from ..problems import FLOATS, PRIMITIVES
 from ..problems.limits import MAX_THREADS
 from ..reports.bench.families import FAMILIES
-from ..reports.bench.rows import INTERFACES, Row
+from ..reports.bench.rows import INTERFACES, BenchRow
 from ..reports.bench.selection import Selection, user_rows
 from ..reports.bench.settings import PASSES, PEERS, TIMEOUT, Settings
 
@@ -112,7 +112,7 @@ def bench(
 
 def _source(
     quick: bool, shapes: str | None, fresh: int | None, selection: Selection
-) -> tuple[Iterable[Row], dict[str, int]]:
+) -> tuple[Iterable[BenchRow], dict[str, int]]:
     """The rows, and what a problem list held that is no problem of ours."""
     from ..problems.formats import read_workloads
     from ..reports.bench.fresh import fresh_rows

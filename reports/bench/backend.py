@@ -13,7 +13,7 @@ from ...oracle.backends import load_backend
 from ...oracle.declaration import ATTRIBUTE
 from ...oracle.interop import to_numpy, to_torch
 from ...problems import PRIMITIVES
-from .jobs import Job, Prepared
+from .jobs import BenchJob, Prepared
 
 if TYPE_CHECKING:
     from ...oracle.cases.capability import Capability
@@ -45,7 +45,7 @@ class Backend:
         planner = getattr(self._module, "prepare" if is_adapter else "plan", None)
         return planner if callable(planner) else None
 
-    def prepare(self, job: Job) -> Prepared:
+    def prepare(self, job: BenchJob) -> Prepared:
         function = getattr(self._module, job.op)
         if "threads" not in job.options:
             self._pools.limit(limits=job.threads)
@@ -75,7 +75,7 @@ class Backend:
             run = partial(run, out=out)
         return run, " ".join(str(getattr(plan, name)) for name in ("isa", "strategy") if hasattr(plan, name))
 
-    def _read(self, job: Job, result: Any) -> Any:
+    def _read(self, job: BenchJob, result: Any) -> Any:
         result = to_numpy(result)
         if self._name != "reference" or job.op == "conv_int8":
             return result

@@ -14,8 +14,8 @@ from ...oracle.cases.layouts import lay_out
 from ...oracle.cases.workloads import case_of, exact_twin
 from ...oracle.tolerance.judge import Judge
 from ..results.bench import Contender
-from .jobs import CACHE_LINE, Job
-from .rows import Row
+from .jobs import CACHE_LINE, BenchJob
+from .rows import BenchRow
 from .store import Store
 
 
@@ -33,8 +33,8 @@ class Check:
             blank = np.zeros(call.result_shape, call.result_dtype)
             self._keywords["out"] = store.add(lay_out(case.layout(case.tensors[0]), blank))
 
-    def job(self, row: Row, contender: Contender) -> Job:
-        job = Job(row.op, self._case.problem, self._arrays, self._options, row.threads, row.interface)
+    def job(self, row: BenchRow, contender: Contender) -> BenchJob:
+        job = BenchJob(row.op, self._case.problem, self._arrays, self._options, row.threads, row.interface)
         if contender.role == "peer":
             return replace(job, route=contender.route, layout=contender.variant or None)
         # Peers may run a tiny call on fewer threads than they are given, so the backend may choose too.
@@ -51,7 +51,7 @@ class Check:
         return message and f"{message} (case {self._case})"
 
 
-def fitted(row: Row, capability: Capability | None, has_plans: bool) -> Row:
+def fitted(row: BenchRow, capability: Capability | None, has_plans: bool) -> BenchRow:
     """The row as this backend can be given it: in its layout, and without what is only a convenience."""
     workload = row.workload
     if (
@@ -65,7 +65,7 @@ def fitted(row: Row, capability: Capability | None, has_plans: bool) -> Row:
     return replace(row, workload=workload, interface=row.interface if has_plans else "function")
 
 
-def checks_for(row: Row, capability: Capability | None, store: Store) -> list[Check]:
+def checks_for(row: BenchRow, capability: Capability | None, store: Store) -> list[Check]:
     """Exact data first, then the random data that is timed. Raises NotImplementedError for a skip."""
     if capability is None:
         raise NotImplementedError(f"the backend has no {row.op}")

@@ -4,14 +4,14 @@ from collections.abc import Collection
 
 from ...problems import Linear
 from ..results.bench import Contender
-from .rows import Row
+from .rows import BenchRow
 from .settings import PEERS
 
 _GRAPH_RUNTIMES = ("onnxruntime", "openvino")
 _LAYOUTS = ("channels_last", "channels_first")
 
 
-def peers_for(row: Row, available: Collection[str]) -> list[Contender]:
+def peers_for(row: BenchRow, available: Collection[str]) -> list[Contender]:
     """Like with like: a function meets functions, and a plan meets everything.
 
     PyTorch has no prepared form, but a user of plans could call it all the same.

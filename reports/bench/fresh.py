@@ -4,13 +4,13 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from .rows import Row
+from .rows import BenchRow
 from .suite import AVG, DATA, FAST, MAX, PASSES, REQUANTISED, in_family, rows_of
 
 _DRAWS = 2  # of each kind of shape
 
 
-def fresh_rows(seed: int) -> Iterator[Row]:
+def fresh_rows(seed: int) -> Iterator[BenchRow]:
     draw = random.Random(seed)
 
     def image(least: int, most: int, kernel: int, stride: int = 1) -> str:
@@ -30,7 +30,9 @@ def fresh_rows(seed: int) -> Iterator[Row]:
     def linear(batch: int, most: int) -> str:
         return f"mb{batch}ic{draw.randint(most // 4, most)}oc{draw.randint(most // 4, most)}"
 
-    def rows(descriptor: str, ops: str, traits: str = "", options: dict[str, Any] | None = None) -> list[Row]:
+    def rows(
+        descriptor: str, ops: str, traits: str = "", options: dict[str, Any] | None = None
+    ) -> list[BenchRow]:
         layout = "" if ops == "conv_int8" else draw.choice(("", "", "first"))
         return list(rows_of(descriptor, ops, f"{traits} {layout}", options, descriptor))
 

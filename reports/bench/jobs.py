@@ -10,7 +10,7 @@ CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
-class Job:
+class BenchJob:
     """One call. A runtime that cannot run it raises NotImplementedError."""
 
     op: str

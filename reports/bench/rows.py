@@ -10,7 +10,7 @@ _TINY_BYTES = 2**17
 
 
 @dataclass(frozen=True)
-class Row:
+class BenchRow:
     workload: Workload  # with its op, dtype and layout settled
     family: str
     interface: str = "plan"

@@ -17,9 +17,9 @@ from ..results.bench_json import to_document
 from . import yardstick
 from .checks import Check, checks_for, fitted
 from .contenders import peers_for
-from .jobs import Job
+from .jobs import BenchJob
 from .process import Process, RequestFailed
-from .rows import Row
+from .rows import BenchRow
 from .settings import PEERS, Settings
 from .store import Store
 
@@ -32,7 +32,7 @@ _MOST_SPARES = 4
 _DISTURBANCE = 0.01  # what losing the CPU for a few time slices can add to a call
 
 
-def run_bench(rows: list[Row], settings: Settings) -> dict[str, Any]:
+def run_bench(rows: list[BenchRow], settings: Settings) -> dict[str, Any]:
     """The results, as a document to store."""
     console = Console(stderr=True)
     with Progress(
@@ -50,8 +50,8 @@ def run_bench(rows: list[Row], settings: Settings) -> dict[str, Any]:
 
 @dataclass
 class _Entry:
-    row: Row
-    job: Job
+    row: BenchRow
+    job: BenchJob
     timed: TimedRow
 
 
@@ -75,13 +75,13 @@ class Bench:
     def rows(self) -> list[TimedRow]:
         return [entry.timed for entry in self._entries]
 
-    def run(self, rows: list[Row]) -> None:
+    def run(self, rows: list[BenchRow]) -> None:
         """After Ctrl-C, the rows that were finished stay."""
         start = time.monotonic()
         try:
             rows = self._open(rows)
             self._measure_limits(rows)
-            groups: dict[object, list[Row]] = defaultdict(list)
+            groups: dict[object, list[BenchRow]] = defaultdict(list)
             for row in rows:
                 groups[row.workload, row.small_weights].append(row)
             for done, group in enumerate(groups.values()):
@@ -100,7 +100,7 @@ class Bench:
             raise GateError(f"cannot measure this machine's limits: {error}") from None
         self.facts.seconds = time.monotonic() - start
 
-    def _open(self, rows: list[Row]) -> list[Row]:
+    def _open(self, rows: list[BenchRow]) -> list[BenchRow]:
         """Loads the runtimes, and fits the rows to the backend."""
         self._processes["yardstick"].restart()
         try:
@@ -130,7 +130,7 @@ class Bench:
                 self._processes[name].close()
         return rows
 
-    def _run_group(self, rows: list[Row]) -> None:
+    def _run_group(self, rows: list[BenchRow]) -> None:
         """Rows of one workload share its data and its reference results."""
         checks: list[Check] = []
         for row in rows:
@@ -142,7 +142,7 @@ class Bench:
             except RequestFailed as reason:
                 self.facts.untimed.append(UntimedRow(_facts(row), "failed", str(reason)))
 
-    def _run_row(self, row: Row, checks: list[Check]) -> _Entry:
+    def _run_row(self, row: BenchRow, checks: list[Check]) -> _Entry:
         subject = Timing(Contender(self.settings.backend, "subject"))
         for check in checks:
             self._check(subject, row, check)
@@ -167,19 +167,19 @@ class Bench:
         self._race(row, timed)
         return _Entry(row, checks[-1].job(row, subject.contender), timed)
 
-    def _check(self, timing: Timing, row: Row, check: Check) -> None:
+    def _check(self, timing: Timing, row: BenchRow, check: Check) -> None:
         job, ours = check.job(row, timing.contender), timing.contender.role == "subject"
         result, timing.detail, scratch = self._ask(timing, "check", job, ours)
         if scratch is not None:  # a backend that caches its plans allocates in the first check only
             timing.scratch_bytes = max(scratch, timing.scratch_bytes or 0)
         timing.failure = check.failure(result, timing.contender)
 
-    def _drop(self, row: Row, backend: str, error: Exception, peers: list[Timing]) -> None:
+    def _drop(self, row: BenchRow, backend: str, error: Exception, peers: list[Timing]) -> None:
         self.facts.peer_errors.append(f"{backend} on {row.name}: {error}")
         if not self._processes[backend].alive:
             peers[:] = [peer for peer in peers if peer.contender.backend != backend]
 
-    def _race(self, row: Row, timed: TimedRow) -> None:
+    def _race(self, row: BenchRow, timed: TimedRow) -> None:
         racing = list(timed.peers)
         for _ in range(ROUNDS):
             for timing in (timed.subject, timed.yardstick):
@@ -239,7 +239,7 @@ class Bench:
         name, slot = (contender.backend, contender.name) if contender.role == "peer" else (contender.role, "")
         return self._processes[name].ask(method, slot, *arguments)
 
-    def _measure_limits(self, rows: list[Row]) -> None:
+    def _measure_limits(self, rows: list[BenchRow]) -> None:
         """Keeps the best so far, since a limit measured in a busy moment would flatter every row."""
         process, known = self._processes["yardstick"], {limit.threads: limit for limit in self.facts.limits}
         for threads in sorted({row.threads for row in rows}):
@@ -258,7 +258,7 @@ def _still_in_reach(peer: Timing, timed: TimedRow) -> bool:
     return peer.seconds - _DISTURBANCE * (peer.turns == 1) <= min(rivals) * _OUTCLASSED
 
 
-def _facts(row: Row) -> RowFacts:
+def _facts(row: BenchRow) -> RowFacts:
     names: Iterable[str] = (one.name for one in fields(RowFacts) if one.name != "label")
     label = row.workload.name or row.case.split()[2]
     return RowFacts(label=label, **{name: getattr(row, name) for name in names})

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ...problems import PRIMITIVES, Workload
 from .families import family_of
-from .rows import INTERFACES, Row
+from .rows import INTERFACES, BenchRow
 from .suite import ALL_THREADS
 
 
@@ -21,8 +21,8 @@ class Selection:
     interface: str | None = None
     batch_size: int | None = None
 
-    def apply(self, rows: Iterable[Row], all_threads: int) -> list[Row]:
-        chosen: dict[str, Row] = {}
+    def apply(self, rows: Iterable[BenchRow], all_threads: int) -> list[BenchRow]:
+        chosen: dict[str, BenchRow] = {}
         for row in rows:
             if self.batch_size is not None:
                 problem = replace(row.workload.problem, batch=self.batch_size)
@@ -33,7 +33,7 @@ class Selection:
                     chosen.setdefault(settled.name, settled)
         return list(chosen.values())
 
-    def _admits(self, row: Row) -> bool:
+    def _admits(self, row: BenchRow) -> bool:
         dtype = "int8" if row.op == "conv_int8" else row.dtype
         pairs = ((row.op, self.ops), (dtype, self.dtypes), (row.family, self.families))
         text = f"{row.workload.name} {row.name}"
@@ -42,7 +42,7 @@ class Selection:
         )
 
 
-def user_rows(workloads: Iterable[Workload], selection: Selection) -> Iterator[Row]:
+def user_rows(workloads: Iterable[Workload], selection: Selection) -> Iterator[BenchRow]:
     """What a problem list leaves open becomes: every op that fits, f32, channels-last, both interfaces."""
     floats = [dtype for dtype in selection.dtypes if dtype != "int8"] or ["f32"]
     for given in workloads:
@@ -59,4 +59,4 @@ def user_rows(workloads: Iterable[Workload], selection: Selection) -> Iterator[R
                         workload, options=tuple(({"indices": True} | dict(given.options)).items())
                     )
                 for interface in INTERFACES:
-                    yield Row(workload, family_of(workload), interface, ALL_THREADS)
+                    yield BenchRow(workload, family_of(workload), interface, ALL_THREADS)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...problems import PRIMITIVES, Workload, parse_descriptor
 from .families import family_of
-from .rows import Row
+from .rows import BenchRow
 
 FORWARD, DATA, WEIGHTS = "conv", "conv_backward_data", "conv_backward_weights"
 PASSES = f"{FORWARD} {DATA} {WEIGHTS}"
@@ -72,7 +72,7 @@ REQUANTISED = {"scale": "per_channel", "out_dtype": "u8"}
 
 def rows_of(
     label: str, ops: str, traits: str = "", options: dict[str, Any] | None = None, descriptor: str = ""
-) -> Iterator[Row]:
+) -> Iterator[BenchRow]:
     """Rows in f32, channels-last, through a plan, on all threads, unless `traits` says otherwise.
 
     The traits are a dtype, `first` (channels-first), `small` (int8 weights), `function` (that interface
@@ -87,7 +87,7 @@ def rows_of(
         workload = Workload(problem, op, dtype, layout, tuple(chosen.items()), label)
         family = "int8-small" if "small" in words else family_of(workload)
         interface = "function" if "function" in words else "plan"
-        row = Row(workload, family, interface, ALL_THREADS, "small" in words)
+        row = BenchRow(workload, family, interface, ALL_THREADS, "small" in words)
         yield row
         if "+function" in words:
             yield replace(row, interface="function")
@@ -95,11 +95,11 @@ def rows_of(
             yield replace(row, threads=1)
 
 
-def in_family(family: str, rows: Iterable[Row]) -> Iterator[Row]:
+def in_family(family: str, rows: Iterable[BenchRow]) -> Iterator[BenchRow]:
     return (replace(row, family=family) for row in rows)
 
 
-def standard_rows() -> Iterator[Row]:
+def standard_rows() -> Iterator[BenchRow]:
     yield from rows_of("resnet 3x3 56px", PASSES, "+serial")
     yield from rows_of("resnet 3x3 14px", PASSES, "+function")
     yield from rows_of("resnet 3x3 stride 2", PASSES)
@@ -172,7 +172,7 @@ def standard_rows() -> Iterator[Row]:
             yield replace(row, family="resnet50", count=count)
 
 
-def quick_rows() -> Iterator[Row]:
+def quick_rows() -> Iterator[BenchRow]:
     """Every primitive and dtype once, on the smaller layers."""
     yield from rows_of("resnet 3x3 28px batch 1", PASSES)
     yield from rows_of("resnet 3x3 28px batch 1", FORWARD, "", FAST)

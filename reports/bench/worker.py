@@ -20,7 +20,7 @@ import numpy as np
 
 from ...oracle.errors import GateError
 from . import yardstick
-from .jobs import Job, Prepared
+from .jobs import BenchJob, Prepared
 from .store import loaded
 
 _SAMPLE_SECONDS = 2e-4  # quicker calls are timed in batches
@@ -62,7 +62,7 @@ class Worker:
 
         return machine.fma_peak(threads), machine.copy_bandwidth(threads)
 
-    def _load(self, job: Job) -> Job:
+    def _load(self, job: BenchJob) -> BenchJob:
         arrays = tuple(loaded(array, self._store, job.alignment) for array in job.arrays)
         options = {name: loaded(value, self._store, job.alignment) for name, value in job.options.items()}
         if job.route == "f32":
@@ -71,13 +71,13 @@ class Worker:
                 options["bias"] = options["bias"].astype(np.float32)
         return replace(job, arrays=arrays, options=options)
 
-    def prepare(self, slot: str, job: Job) -> None:
+    def prepare(self, slot: str, job: BenchJob) -> None:
         self._slots[slot] = self._runtime.prepare(self._load(job)).run
 
     def prepare_yardstick(self, slot: str, kind: str, span: int, threads: int) -> None:
         self._slots[slot] = yardstick.prepare(kind, span, threads)
 
-    def check(self, slot: str, job: Job, thorough: bool) -> tuple[Any, str, int | None]:
+    def check(self, slot: str, job: BenchJob, thorough: bool) -> tuple[Any, str, int | None]:
         """Prepares the call and makes it. Gives its result, a description, and the memory that it took."""
         job, runtime, scratch = self._load(job), self._runtime, None
         if thorough:
@@ -111,7 +111,7 @@ class Worker:
         self._slots.clear()
 
 
-def _traced(runtime: Any, job: Job) -> tuple[Prepared, int]:
+def _traced(runtime: Any, job: BenchJob) -> tuple[Prepared, int]:
     """The peak memory of preparing the call and making it once. After imports, it measures again."""
     for _ in range(2):
         modules = len(sys.modules)

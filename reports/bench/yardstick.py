@@ -9,14 +9,14 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ...optimized.memory import aligned_empty
-from .rows import Row
+from .rows import BenchRow
 
 VERSION = f"NumPy {np.__version__}"
 _COMPUTE_BOUND = 8  # FLOP per byte
 _COPY_LEAST, _COPY_MOST, _COPY_TRAFFIC = 2**20, 2**28, 2**26
 
 
-def choose(row: Row) -> tuple[str, int]:
+def choose(row: BenchRow) -> tuple[str, int]:
     """The kind of work that the row's speed depends on, and the bytes that a copy should span."""
     if row.is_tiny:
         return "calls", 0

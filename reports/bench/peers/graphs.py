@@ -7,7 +7,7 @@ import numpy as np
 
 from ....optimized.memory import aligned_empty
 from ....oracle.backends import load_backend
-from ..jobs import Job, Prepared
+from ..jobs import BenchJob, Prepared
 
 
 class GraphRuntime:
@@ -15,7 +15,7 @@ class GraphRuntime:
         self._adapter = load_backend(name)
         self.VERSION = version(name)
 
-    def prepare(self, job: Job) -> Prepared:
+    def prepare(self, job: BenchJob) -> Prepared:
         x, *weights = job.arrays
         order = (0, *range(2, x.ndim), 1) if job.layout == "channels_last" else tuple(range(x.ndim))
         data = aligned_empty(x.transpose(order).shape, x.dtype).transpose(np.argsort(order))

@@ -12,7 +12,7 @@ import numpy as np
 
 from ....oracle.interop import to_torch
 from ....problems import DTYPES, Array, Conv, Pool, dtype_name
-from ..jobs import Job, Prepared
+from ..jobs import BenchJob, Prepared
 from . import dnnl
 from .dnnl import (
     BIAS,
@@ -42,7 +42,7 @@ class _Recipe:
     ready: dict[int, Memory] = field(default_factory=dict)
 
 
-def prepare(job: Job) -> Prepared:
+def prepare(job: BenchJob) -> Prepared:
     job.refuse("multiply", "add", "return_indices", "return_mask")
     dnnl.library.omp_set_num_threads(job.threads)
     if job.op == "conv_backward_bias":
@@ -72,7 +72,7 @@ def _best_time(prepared: Prepared) -> float:
     return min(times)
 
 
-def _bind(job: Job, recipe: _Recipe) -> Prepared:
+def _bind(job: BenchJob, recipe: _Recipe) -> Prepared:
     primitive, memories, casting = recipe.primitive, dict(recipe.ready), job.route == "cast"
     for role, array in (recipe.data | recipe.constants).items():
         memories[role] = primitive.allocate(role)
@@ -94,7 +94,7 @@ def _bind(job: Job, recipe: _Recipe) -> Prepared:
 
 
 def _between_casts(
-    job: Job, execute: Callable[[], int], inputs: list[Memory], output: Memory
+    job: BenchJob, execute: Callable[[], int], inputs: list[Memory], output: Memory
 ) -> Callable[[], int]:
     """The 16-bit tensors are held in the primitive's own layout, so each cast is one flat copy."""
     wide = [memory.buffer.view(np.float32) for memory in inputs]
@@ -122,7 +122,7 @@ def _cast(source: Array, target: Array, threads: int) -> Callable[[], Any]:
     return partial(to_torch(target, "cpu").copy_, to_torch(source, "cpu"))
 
 
-def _result_type(job: Job) -> str:
+def _result_type(job: BenchJob) -> str:
     given = job.options.get("out_dtype")
     if given is not None:
         return given if isinstance(given, str) and given in DTYPES else dtype_name(np.dtype(given))
@@ -131,12 +131,12 @@ def _result_type(job: Job) -> str:
     return dtype_name(job.arrays[0].dtype)
 
 
-def _types(job: Job) -> tuple[str, str]:
+def _types(job: BenchJob) -> tuple[str, str]:
     """What the primitive itself reads and writes."""
     return ("f32", "f32") if job.route == "cast" else (dtype_name(job.arrays[0].dtype), _result_type(job))
 
 
-def _attributes(job: Job) -> dnnl.Handle:
+def _attributes(job: BenchJob) -> dnnl.Handle:
     attributes = dnnl.create("primitive_attr", "primitive_attr_create")
     if activation := job.options.get("activation"):
         post_ops = dnnl.create("post_ops", "post_ops_create")
@@ -159,7 +159,7 @@ def _geometry(problem: Conv | Pool) -> tuple[Any, Any, Any, Any]:
     )
 
 
-def _bias(job: Job) -> dict[int, Array]:
+def _bias(job: BenchJob) -> dict[int, Array]:
     """oneDNN adds the bias after an int8 scale, so it is scaled beforehand."""
     bias, scale = job.options.get("bias"), job.options.get("scale")
     if bias is None:
@@ -173,7 +173,7 @@ def _describe_bias(bias: dict[int, Array]) -> dnnl.Handle | None:
     return describe(bias[BIAS].shape, dtype_name(bias[BIAS].dtype)) if bias else None
 
 
-def _quantisation(job: Job, attributes: dnnl.Handle, grouped: bool) -> dict[int, Memory]:
+def _quantisation(job: BenchJob, attributes: dnnl.Handle, grouped: bool) -> dict[int, Memory]:
     memories = {}
     if job.options.get("scale") is not None:
         scale = np.array(job.options["scale"], np.float32).ravel()
@@ -187,7 +187,7 @@ def _quantisation(job: Job, attributes: dnnl.Handle, grouped: bool) -> dict[int,
     return memories
 
 
-def _convolutions(job: Job) -> Iterator[Callable[[], _Recipe]]:
+def _convolutions(job: BenchJob) -> Iterator[Callable[[], _Recipe]]:
     problem = job.problem
     assert isinstance(problem, Conv)
     (reads, writes), (first, second) = _types(job), job.arrays
@@ -227,7 +227,7 @@ def _convolutions(job: Job) -> Iterator[Callable[[], _Recipe]]:
         yield partial(recipe, dnnl.IMAGE_LAYOUTS[problem.rank][0])
 
 
-def _poolings(job: Job) -> Iterator[Callable[[], _Recipe]]:
+def _poolings(job: BenchJob) -> Iterator[Callable[[], _Recipe]]:
     """Pooling states no preferred input layout, so each likely one is a candidate."""
     problem = job.problem
     assert isinstance(problem, Pool)
@@ -257,7 +257,7 @@ def _poolings(job: Job) -> Iterator[Callable[[], _Recipe]]:
         yield partial(recipe, layout)
 
 
-def _products(job: Job) -> Iterator[Callable[[], _Recipe]]:
+def _products(job: BenchJob) -> Iterator[Callable[[], _Recipe]]:
     (reads, writes), (x, w), y_shape = _types(job), job.arrays, job.problem.y_shape
 
     def recipe(kind: str, head: tuple[Any, ...], weights: Array, bias: dict[int, Array]) -> _Recipe:

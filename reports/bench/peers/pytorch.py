@@ -9,14 +9,14 @@ import torch
 
 from ....oracle.interop import to_numpy, to_torch
 from ....problems import Array, Conv, Pool
-from ..jobs import Job, Prepared
+from ..jobs import BenchJob, Prepared
 
 VERSION = str(torch.__version__)
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _ACTIVATIONS = {"relu": torch.relu_, "sigmoid": torch.sigmoid_}
 
 
-def prepare(job: Job) -> Prepared:
+def prepare(job: BenchJob) -> Prepared:
     job.refuse("return_indices", "return_mask", "out_dtype")
     if job.op == "conv_int8":
         raise NotImplementedError("PyTorch has no plain int8 convolution")
@@ -47,7 +47,7 @@ def _tensor(array: Array, layout: str | None) -> Any:
     return tensor.contiguous()
 
 
-def _with_post_ops(job: Job, tensors: list[Any], extras: dict[str, Any]) -> Callable[..., Any]:
+def _with_post_ops(job: BenchJob, tensors: list[Any], extras: dict[str, Any]) -> Callable[..., Any]:
     compute = _operator(job, tensors, extras.get("bias"))
     steps: list[Callable[[Any], Any]] = []
     for name, method in (("multiply", torch.Tensor.mul_), ("add", torch.Tensor.add_)):
@@ -66,7 +66,7 @@ def _with_post_ops(job: Job, tensors: list[Any], extras: dict[str, Any]) -> Call
     return run if steps else compute
 
 
-def _operator(job: Job, tensors: list[Any], bias: Any) -> Callable[..., Any]:
+def _operator(job: BenchJob, tensors: list[Any], bias: Any) -> Callable[..., Any]:
     problem = job.problem
     if job.op == "conv_backward_bias":
         return partial(torch.sum, dim=(0, *range(2, tensors[0].ndim)))
@@ -95,7 +95,9 @@ def _placeholder(shape: tuple[int, ...], like: Any, layout: str | None) -> Any:
     return _tensor(np.zeros(shape, np.float32), layout).to(like.dtype)
 
 
-def _pooling(job: Job, problem: Pool, tensors: list[Any], padding: tuple[int, ...]) -> Callable[..., Any]:
+def _pooling(
+    job: BenchJob, problem: Pool, tensors: list[Any], padding: tuple[int, ...]
+) -> Callable[..., Any]:
     if any(pad > kernel // 2 for pad, kernel in zip(padding, problem.kernel_size, strict=True)):
         raise NotImplementedError("PyTorch pads by at most half the window")
     rank, window = problem.rank, (problem.kernel_size, problem.stride, padding)
