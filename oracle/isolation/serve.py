@@ -21,20 +21,19 @@ def main(descriptor: int) -> None:
         prepare, arguments, may_fork = receive(control)
         state, error = _attempt(prepare, *arguments)
         forks = may_fork and _is_single_threaded()
-        send(control, (forks, error))
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
             with socket.socket(fileno=descriptors[0]) as connection:
                 server = os.fork() if forks else 0
                 if not server:
-                    _serve(connection, state)
+                    _serve(connection, state, forks, error)
             send(control, os.waitstatus_to_exitcode(os.waitpid(server, 0)[1]))
 
 
-def _serve(connection: socket.socket, state: Any) -> None:
+def _serve(connection: socket.socket, state: Any, forks: bool, error: Exception | None) -> None:
     connection.setblocking(True)
     try:
-        send(connection, os.getpid())
-        while True:
+        send(connection, (os.getpid(), forks, error))
+        while error is None:
             function, arguments = receive(connection)
             reply = _attempt(function, state, *arguments)
             sys.stdout.flush()
