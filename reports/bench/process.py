@@ -1,17 +1,15 @@
 """A timing process, as its parent sees it. It is stopped between requests, so its threads cannot spin."""
 
 import os
-import pickle
 import signal
-import subprocess
 import sys
-import tempfile
-from contextlib import suppress
-from multiprocessing import Pipe
 from typing import Any
 
+from ...oracle.errors import GateError
+from ...oracle.isolation.child import Child, Died
 from .peers.location import onednn_environment
 from .store import Store
+from .worker import Worker
 
 _LOG_TAIL = 400
 _LOAD_SECONDS = 300  # imports do not count toward a call's timeout
@@ -25,96 +23,53 @@ class Process:
     """Starts on the first request, and again after a crash."""
 
     def __init__(self, runtime: str, backend: str, store: Store, timeout: float) -> None:
-        self.runtime, self._backend, self._store, self._timeout = runtime, backend, store, timeout
-        self._child: subprocess.Popen[bytes] | None = None
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        environment.pop("OMP_WAIT_POLICY", None)  # sleeping threads would add their waking to every call
+        if runtime == "onednn":
+            environment |= onednn_environment()
+        descriptor, self._timeout = store.file.fileno(), timeout
+        self._child = Child(environment, Worker, (runtime, backend, descriptor), descriptors=[descriptor])
 
     @property
     def alive(self) -> bool:
-        return self._child is not None
-
-    def restart(self) -> None:
-        self.close()
-        self._connection, theirs = Pipe()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        descriptors = (theirs.fileno(), self._store.file.fileno())
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        environment.pop("OMP_WAIT_POLICY", None)  # sleeping threads would add their waking to every call
-        if self.runtime == "onednn":
-            environment |= onednn_environment()
-        with theirs:
-            # In a group of its own, a stopped child gets SIGHUP when we die, and no Ctrl-C before that.
-            self._child = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    f"{__package__}.worker",
-                    *map(str, descriptors),
-                    self.runtime,
-                    self._backend,
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=descriptors,
-                process_group=0,
-                env=environment,
-            )
-        self._connection.send(("load", ()))
-        self._loading = True
+        return self._child.is_running
 
     def ask(self, method: str, *arguments: Any) -> Any:
         self.send(method, *arguments)
         return self.receive()
 
     def send(self, method: str, *arguments: Any) -> None:
-        if self._child is None:
-            self.restart()
-        with suppress(OSError):  # `receive` then says how it died
-            self._signal(signal.SIGCONT)
-            self._connection.send((method, arguments))
+        self._child.resume()
+        self._child.send(_answer, method, *arguments)
 
     def receive(self) -> Any:
         """Raises NotImplementedError where the runtime declines, and RequestFailed for any other trouble."""
+        timeout = max(self._timeout, _LOAD_SECONDS)
         try:
-            if self._loading:
-                self._answer(max(self._timeout, _LOAD_SECONDS))  # a failure repeats in the next answer
-                self._loading = False
-            status, answer = self._answer(self._timeout)
-            self._signal(signal.SIGSTOP)
-        except (EOFError, OSError):
-            raise RequestFailed(self._cause_of_death()) from None
-        if status == "done":
-            return answer
-        raise (NotImplementedError if status == "declined" else RequestFailed)(answer)
-
-    def _answer(self, timeout: float) -> Any:
-        if not self._connection.poll(timeout):
-            self.close()
-            raise RequestFailed(f"no answer in {timeout:g} s")
-        return pickle.loads(self._connection.recv_bytes())
-
-    def _signal(self, number: int) -> None:
-        assert self._child is not None
-        os.killpg(self._child.pid, number)
-
-    def _cause_of_death(self) -> str:
-        child = self._child
-        assert child is not None
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(1)
-        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _LOG_TAIL))
-        output = self._log.read().decode(errors="replace").strip()
-        self.close()
-        status = child.returncode
-        cause = f"crashed: {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
-        return f"{cause}: {output}" if output else cause
+            self._child.start(timeout)
+            return self._child.receive(timeout := self._timeout)
+        except TimeoutError:
+            raise RequestFailed(f"no answer in {timeout:g} s") from None
+        except Died as death:
+            cause = f"crashed: {signal.strsignal(-death.status)}" if death.status < 0 else str(death)
+            output = death.output[-_LOG_TAIL:].strip()
+            raise RequestFailed(f"{cause}: {output}" if output else cause) from None
+        finally:
+            self._child.pause()
 
     def close(self) -> None:
-        if self._child is not None:
-            with suppress(ProcessLookupError, PermissionError):
-                self._signal(signal.SIGKILL)
-            self._child.wait()
-            self._child = None
-            self._connection.close()
-            self._log.close()
+        self._child.close()
+
+
+def _answer(worker: Worker, method: str, *arguments: Any) -> Any:
+    """Runs in the child. A runtime's own exceptions stay there, as the parent may be unable to load them."""
+    try:
+        return getattr(worker, method)(*arguments)
+    except NotImplementedError as error:
+        raise NotImplementedError(str(error) or "not implemented") from None
+    except (GateError, ImportError) as error:
+        raise RequestFailed(str(error)) from None
+    except SystemExit as error:
+        raise RequestFailed(f"exited with status {error.code or 0}") from None
+    except Exception as error:
+        raise RequestFailed(f"{type(error).__name__}: {error}") from None

@@ -102,7 +102,7 @@ class Bench:
 
     def _open(self, rows: list[BenchRow]) -> list[BenchRow]:
         """Loads the runtimes, and fits the rows to the backend."""
-        self._processes["yardstick"].restart()
+        self._processes["yardstick"].send("version")  # it loads while the backend does
         try:
             offer = self._processes["subject"].ask("describe")
         except (RequestFailed, NotImplementedError) as error:
@@ -117,10 +117,10 @@ class Bench:
         needed = {
             peer.backend for row in rows if row.op in offer.capabilities for peer in peers_for(row, asked)
         }
-        names = ("yardstick", *(name for name in PEERS if name in needed))
+        names = [name for name in PEERS if name in needed]
         for name in names:
             self._processes[name].send("version")
-        for name in names:
+        for name in ("yardstick", *names):
             try:
                 self.facts.versions[name] = self._processes[name].receive()
             except RequestFailed as error:
@@ -205,7 +205,7 @@ class Bench:
             self._spares = [self._process("subject") for _ in range(count)]
             starting += self._spares
         for process in starting:
-            process.restart()
+            process.close()
             process.send("load")
         for process in starting:
             with suppress(RequestFailed):  # its next request fails too, and says why

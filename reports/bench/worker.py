@@ -1,10 +1,9 @@
 """The process that loads one runtime and times its calls."""
 
 import ctypes
+import faulthandler
 import importlib
 import os
-import pickle
-import signal
 import sys
 import time
 import timeit
@@ -13,12 +12,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from math import ceil
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
-from ...oracle.errors import GateError
 from . import yardstick
 from .jobs import BenchJob, Prepared
 from .store import loaded
@@ -27,13 +24,15 @@ _SAMPLE_SECONDS = 2e-4  # quicker calls are timed in batches
 _WARM_UP_SECONDS = 1e-3  # for the threads to wake and the caches to fill
 _SLOW_SECONDS = 0.03  # from here on a call is its own warm-up, and a turn is one call
 _LONG_SECONDS = 0.004  # from here on a turn has two samples, not three
-_PR_SET_PDEATHSIG = 1
 
 
 class Worker:
     def __init__(self, runtime: str, backend: str, store: int) -> None:
         self._name, self._backend, self._store = runtime, backend, store
         self._slots: dict[str, Any] = {}
+        faulthandler.disable()  # its dump would bury the last words of a runtime that crashes
+        with suppress(Exception, SystemExit):  # a failure repeats in the first answer
+            self.load()
 
     @cached_property
     def _runtime(self) -> Any:
@@ -144,28 +143,3 @@ def _spread_threads() -> None:
 
 def _size(result: Any) -> int:
     return sum(map(_size, result)) if isinstance(result, tuple) else int(getattr(result, "nbytes", 0))
-
-
-def serve(connection: Connection, worker: Worker) -> None:
-    while True:
-        try:
-            method, arguments = connection.recv()
-        except EOFError:
-            return
-        try:
-            reply = pickle.dumps(("done", getattr(worker, method)(*arguments)), pickle.HIGHEST_PROTOCOL)
-        except NotImplementedError as error:
-            reply = pickle.dumps(("declined", str(error) or "not implemented"))
-        except (GateError, ImportError) as error:
-            reply = pickle.dumps(("failed", str(error)))
-        except Exception as error:
-            reply = pickle.dumps(("failed", f"{type(error).__name__}: {error}"))
-        connection.send_bytes(reply)
-
-
-if __name__ == "__main__":
-    if sys.platform == "linux":  # covers a parent killed outright, even where nothing sends SIGHUP
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    channel, store, runtime, backend = sys.argv[1:]
-    del sys.argv[1:]
-    serve(Connection(int(channel)), Worker(runtime, backend, int(store)))

@@ -37,7 +37,7 @@ def test_a_faulty_row_gets_no_time_and_the_rest_go_on(command):
 import os, time
 def linear(x, w):
     if len(x) == 1: return {PRODUCT} * 1.001
-    if len(x) == 2: os.abort()
+    if len(x) == 2: os.write(2, b"last words"), os.abort()
     if len(x) == 3: time.sleep(600)
     if len(x) == 4: raise NotImplementedError("not four")
     if len(x) == 5: raise KeyError("five")
@@ -48,10 +48,10 @@ def linear(x, w):
     run = read_results(Path("run.json"))
     assert [row.facts.label for row in run.rows] == ["mb6ic5oc7"]
     assert [row.status for row in run.facts.untimed] == ["failed"] * 3 + ["skipped", "failed"]
-    for row, cause in zip(
-        run.facts.untimed, ("values wrong", "crashed", "no answer", "not four", "five"), strict=True
-    ):
-        assert cause in row.reason
+    wrong, *others = (row.reason for row in run.facts.untimed)
+    assert "values wrong" in wrong
+    crash = f"crashed: {signal.strsignal(signal.SIGABRT)}: last words"
+    assert others == [crash, "no answer in 8 s", "not four", "KeyError: 'five'"]
 
 
 def test_a_plan_that_is_right_only_once_fails(command):
@@ -131,7 +131,8 @@ def linear(x, w):
             children = states_of_children(process.pid)
         finally:
             os.kill(process.pid, ending)
-    assert sorted(state == "T" for state in children.values()) == [False, True]
+    # The yardstick waits. The backend and the two watchdogs are not stopped.
+    assert sorted(state == "T" for state in children.values()) == [False, False, False, True]
     wait_for(lambda: all(status_of(child)[0] == "Z" for child in children))
     if ending == signal.SIGINT:
         run = read_results(tmp_path / "run.json")
