@@ -3,13 +3,19 @@
 import faulthandler
 import os
 import resource
+import signal
 import socket
 import sys
 import traceback
+import warnings
 from contextlib import suppress
+from glob import glob
+from pathlib import Path
 from typing import Any
 
 from .channel import receive, send
+
+_PF_EXITING = 4  # Linux can still list a thread for a moment after it was joined
 
 
 def main(descriptor: int) -> None:
@@ -20,7 +26,7 @@ def main(descriptor: int) -> None:
     with suppress(EOFError, ConnectionError):
         prepare, arguments, may_fork = receive(control)
         state, error = _attempt(prepare, *arguments)
-        forks = may_fork and _is_single_threaded()
+        forks = may_fork and _survives_forks()
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
             with socket.socket(fileno=descriptors[0]) as connection:
                 server = os.fork() if forks else 0
@@ -55,6 +61,17 @@ def _attempt(function: Any, *arguments: Any) -> tuple[Any, Exception | None]:
         return None, error
 
 
-def _is_single_threaded() -> bool:
-    """An OpenMP team, a JIT's pool or a GPU's driver would not survive a fork. Each has threads."""
-    return os.path.isdir("/proc/self/task") and len(os.listdir("/proc/self/task")) == 1
+def _survives_forks() -> bool:
+    """An OpenMP team, a JIT's pool or a GPU's driver would not survive a fork. Each has threads.
+
+    OpenBLAS has threads too, but ends them at a fork and restarts them on demand: so count after one.
+    """
+    with suppress(OSError), warnings.catch_warnings(action="ignore"):
+        trial = os.fork() or os._exit(0)
+        os.kill(trial, signal.SIGKILL)  # it may be stuck on another thread's lock
+        os.waitpid(trial, 0)
+    threads = 0
+    for status in glob("/proc/self/task/*/stat"):
+        with suppress(OSError):  # it is gone
+            threads += not int(Path(status).read_bytes().rpartition(b")")[2].split()[6]) & _PF_EXITING
+    return threads == 1
