@@ -10,8 +10,9 @@ import traceback
 import warnings
 from contextlib import suppress
 from glob import glob
+from io import TextIOWrapper
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from .channel import receive, send
 
@@ -22,6 +23,8 @@ def main(descriptor: int) -> None:
     """Prepares once, then serves each connection that it is handed: in a fork, where that is safe."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(all_threads=False)
+    for stream in (sys.stdout, sys.stderr):  # we read them, whatever the terminal can show
+        cast(TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
     control = socket.socket(fileno=descriptor)
     with suppress(EOFError, ConnectionError):
         prepare, arguments, may_fork = receive(control)
