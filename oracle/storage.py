@@ -17,19 +17,24 @@ def _descriptor(path: Location) -> int | None:
 
 def write_atomically(path: Location, text: str) -> None:
     """Readers see the old file or the new one, never a part. Missing folders are made."""
-    if (descriptor := _descriptor(path)) is not None:  # it may be a log, with more written before and after
-        with open(descriptor, "w", encoding="utf-8", closefd=False) as stream:
-            stream.write(text)
-        return
-    if Path(path).is_char_device() or Path(path).is_fifo():
-        Path(path).write_text(text, encoding="utf-8")
+    try:
+        _write(path, text.encode(errors="replace"))  # a file's name need not be valid Unicode
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _write(path: Location, content: bytes) -> None:
+    descriptor = _descriptor(path)  # it may be a log, with more written before and after
+    if descriptor is not None or Path(path).is_char_device() or Path(path).is_fifo():
+        with open(path if descriptor is None else descriptor, "wb", closefd=descriptor is None) as stream:
+            stream.write(content)
         return
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
     try:
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
