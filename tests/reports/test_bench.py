@@ -149,3 +149,14 @@ def linear(x, w):
 """)
     assert command("bench", "mine.py", "--shapes", "mb3ic5oc7", *SMALL).exit_code == 0
     assert read_results(Path("run.json")).rows[0].subject.scratch_bytes == pytest.approx(5e6, rel=0.01)
+
+
+def test_a_kernel_that_requires_out_is_timed(command):
+    Path("mine.py").write_text(f"""
+def linear(x, w, *, out):
+    out[...] = {PRODUCT}
+    return out
+""")
+    assert command("bench", "mine.py", "--shapes", "mb3ic5oc7", *SMALL).exit_code == 0
+    run = read_results(Path("run.json"))
+    assert (len(run.rows), run.facts.untimed) == (1, [])
