@@ -1,10 +1,9 @@
 """The process that loads one runtime and times its calls."""
 
 import ctypes
+import faulthandler
 import importlib
 import os
-import pickle
-import signal
 import sys
 import time
 import timeit
@@ -13,27 +12,27 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from math import ceil
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
-from ...oracle.errors import GateError
 from . import yardstick
-from .jobs import Job, Prepared
+from .jobs import BenchJob, Prepared
 from .store import loaded
 
 _SAMPLE_SECONDS = 2e-4  # quicker calls are timed in batches
 _WARM_UP_SECONDS = 1e-3  # for the threads to wake and the caches to fill
 _SLOW_SECONDS = 0.03  # from here on a call is its own warm-up, and a turn is one call
 _LONG_SECONDS = 0.004  # from here on a turn has two samples, not three
-_PR_SET_PDEATHSIG = 1
 
 
 class Worker:
     def __init__(self, runtime: str, backend: str, store: int) -> None:
         self._name, self._backend, self._store = runtime, backend, store
         self._slots: dict[str, Any] = {}
+        faulthandler.disable()  # its dump would bury the last words of a runtime that crashes
+        with suppress(Exception, SystemExit):  # a failure repeats in the first answer
+            self.load()
 
     @cached_property
     def _runtime(self) -> Any:
@@ -62,7 +61,7 @@ class Worker:
 
         return machine.fma_peak(threads), machine.copy_bandwidth(threads)
 
-    def _load(self, job: Job) -> Job:
+    def _load(self, job: BenchJob) -> BenchJob:
         arrays = tuple(loaded(array, self._store, job.alignment) for array in job.arrays)
         options = {name: loaded(value, self._store, job.alignment) for name, value in job.options.items()}
         if job.route == "f32":
@@ -71,13 +70,13 @@ class Worker:
                 options["bias"] = options["bias"].astype(np.float32)
         return replace(job, arrays=arrays, options=options)
 
-    def prepare(self, slot: str, job: Job) -> None:
+    def prepare(self, slot: str, job: BenchJob) -> None:
         self._slots[slot] = self._runtime.prepare(self._load(job)).run
 
     def prepare_yardstick(self, slot: str, kind: str, span: int, threads: int) -> None:
         self._slots[slot] = yardstick.prepare(kind, span, threads)
 
-    def check(self, slot: str, job: Job, thorough: bool) -> tuple[Any, str, int | None]:
+    def check(self, slot: str, job: BenchJob, thorough: bool) -> tuple[Any, str, int | None]:
         """Prepares the call and makes it. Gives its result, a description, and the memory that it took."""
         job, runtime, scratch = self._load(job), self._runtime, None
         if thorough:
@@ -111,7 +110,7 @@ class Worker:
         self._slots.clear()
 
 
-def _traced(runtime: Any, job: Job) -> tuple[Prepared, int]:
+def _traced(runtime: Any, job: BenchJob) -> tuple[Prepared, int]:
     """The peak memory of preparing the call and making it once. After imports, it measures again."""
     for _ in range(2):
         modules = len(sys.modules)
@@ -144,28 +143,3 @@ def _spread_threads() -> None:
 
 def _size(result: Any) -> int:
     return sum(map(_size, result)) if isinstance(result, tuple) else int(getattr(result, "nbytes", 0))
-
-
-def serve(connection: Connection, worker: Worker) -> None:
-    while True:
-        try:
-            method, arguments = connection.recv()
-        except EOFError:
-            return
-        try:
-            reply = pickle.dumps(("done", getattr(worker, method)(*arguments)), pickle.HIGHEST_PROTOCOL)
-        except NotImplementedError as error:
-            reply = pickle.dumps(("declined", str(error) or "not implemented"))
-        except (GateError, ImportError) as error:
-            reply = pickle.dumps(("failed", str(error)))
-        except Exception as error:
-            reply = pickle.dumps(("failed", f"{type(error).__name__}: {error}"))
-        connection.send_bytes(reply)
-
-
-if __name__ == "__main__":
-    if sys.platform == "linux":  # covers a parent killed outright, even where nothing sends SIGHUP
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    channel, store, runtime, backend = sys.argv[1:]
-    del sys.argv[1:]
-    serve(Connection(int(channel)), Worker(runtime, backend, int(store)))
