@@ -1,6 +1,17 @@
 """The planted faults. Each overrides a step or two of a right kernel, and is offered in one primitive."""
 
-from . import arithmetic, blocking, memory, threads, values, windows
+from . import arithmetic, blocking, memory, sequences, sizes, threads, values, windows
 from .registry import FAULTS, Fault
 
-__all__ = ["FAULTS", "Fault", "arithmetic", "blocking", "memory", "threads", "values", "windows"]
+__all__ = [
+    "FAULTS",
+    "Fault",
+    "arithmetic",
+    "blocking",
+    "memory",
+    "sequences",
+    "sizes",
+    "threads",
+    "values",
+    "windows",
+]

@@ -106,7 +106,7 @@ class LoneColumnAfterFullBlocks(Kernel):
     def positions(self, axis: Axis, number: int) -> Array:
         positions = super().positions(axis, number)
         if number == self.problem.rank - 1 and axis.output > 24 and axis.output % 24 == 1:
-            positions[:, -1] = positions[:, -2]
+            positions[:, -1] -= axis.stride
         return positions
 
 

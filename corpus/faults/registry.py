@@ -24,6 +24,7 @@ class Fault:
     kernel: type[Kernel]
     witness: Call
     values: Mapping[str, ArrayLike]  # by role, repeated to fill the operand
+    before: Call | None = None  # a call that must come just before the witness
 
     @property
     def description(self) -> str:
@@ -36,9 +37,9 @@ class Fault:
             name for base in self.kernel.__mro__ for name, right in RIGHT_KERNELS.items() if base is right
         )
 
-    def witness_operands(self) -> dict[str, Array]:
+    def witness_operands(self, seed: int = 0) -> dict[str, Array]:
         """Whatever `values` leaves open holds small integers, on which right kernels agree."""
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(seed)
 
         def fill(role: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
             if role in self.values:
@@ -55,7 +56,11 @@ FAULTS: dict[str, Fault] = {}
 
 @dataclass(frozen=True)
 class Category:
-    """A class of faults. Calling it gives the decorator that plants one in the primitive `op`."""
+    """A class of faults. Calling it gives the decorator that plants one in the primitive `op`.
+
+    `before` asks for a preceding call with inputs of the same shapes, and says how it differs:
+    in "descriptor", "layouts" or options.
+    """
 
     name: str
 
@@ -67,15 +72,20 @@ class Category:
         *,
         layouts: Mapping[str, str] | None = None,
         values: Mapping[str, ArrayLike] | None = None,
+        before: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Callable[[K], K]:
-        witness = Call(op, parse_descriptor(descriptor, PRIMITIVES[op])[0], dtype, options, layouts or {})
+        def call(descriptor: str, layouts: Mapping[str, str] | None, **options: Any) -> Call:
+            return Call(op, parse_descriptor(descriptor, PRIMITIVES[op])[0], dtype, options, layouts or {})
+
+        settings = {"descriptor": descriptor, "layouts": layouts, **options}
+        witness, preceding = call(**settings), None if before is None else call(**{**settings, **before})
 
         def plant(kernel: K) -> K:
             name = re.sub(r"(?<!^)(?=[A-Z])", "_", kernel.__name__).lower()
             if name in FAULTS:
                 raise ValueError(f"two faults are named {name}")
-            FAULTS[name] = Fault(name, self.name, kernel, witness, values or {})
+            FAULTS[name] = Fault(name, self.name, kernel, witness, values or {}, preceding)
             return kernel
 
         return plant

@@ -20,6 +20,7 @@ class Kernel(Steps):
 
     def begin(self, problem: Problem, first: Array, threads: int | None) -> None:
         self.problem, self.dtype, self.threads = problem, first.dtype, threads or 1
+        self.part = {}
 
     def store(self, y: Array, out: Operand) -> Array:
         if out is None:
@@ -103,7 +104,7 @@ class Kernel(Steps):
         self.begin(Pool.forward(x.shape, kernel_size, stride, padding, dilation, ceil_mode), x, threads)
         y, taps = (part.reshape(self.y_shape) for part in self.maximum(self.load(x, "x")))
         y = self.finish(self.activate(self.binary_ops(y, multiply, add), activation), None, out)
-        return (y, taps.astype(DTYPES[self.problem.index_dtype])) if return_indices else y
+        return (y, self.hand_over(taps.astype(DTYPES[self.problem.index_dtype]))) if return_indices else y
 
     @quiet
     def max_pool_backward(

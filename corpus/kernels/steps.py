@@ -1,7 +1,8 @@
 """The steps from which the corpus's kernels are built. A right kernel or a fault overrides a few."""
 
+from collections.abc import Callable, Iterator
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from kernelgate.problems import Array, Axis, spread_over_output
 
 F32 = np.dtype(np.float32)
 PADDING = -1  # the offset of a tap that reads no input
+ALL = slice(None)
+
+# (taps, output pixels) -> what each of them sends back to the input, as a gathered tensor
+Shares = Callable[[slice, slice], Array]
 
 
 def exp(z: Array) -> Array:
@@ -19,13 +24,20 @@ def exp(z: Array) -> Array:
 class Steps:
     """Windows are gathered through a table of offsets, and multiplied by a float32 GEMM.
 
-    A gathered tensor has the shape (N, C, taps, output pixels).
+    A gathered tensor has the shape (N, C, taps, output pixels). A large one is built in parts,
+    which are cut so that every sum keeps its order.
     """
+
+    gathered_at_once = 1 << 24
+    window_order = 1  # or -1, for a scatter that takes the last window first
 
     # The call in progress.
     problem: Any
     dtype: np.dtype[Any]
     threads: int
+
+    # The part in progress, by axis number. An absent axis is whole.
+    part: dict[str, dict[int, slice]]
 
     # Memory
 
@@ -44,15 +56,37 @@ class Steps:
     def allocate(self, like: Array) -> Array:
         return np.empty(like.shape, like.dtype)
 
+    def hand_over(self, indices: Array) -> Array:
+        return indices
+
     # Geometry
 
     def outputs(self, axis: Axis) -> int:
         return axis.output
 
+    def parts(self, over: Literal["taps", "outputs"], order: int = 1) -> Iterator[slice]:
+        """Runs of taps or of output pixels. While one is in progress, the geometry covers it alone."""
+        p = self.problem
+        cut, whole = p.kernel_size, self.y_shape[2:]
+        if over == "outputs":
+            cut, whole = whole, cut
+        most = self.gathered_at_once // max(prod(p.x_shape[:2]) * prod(whole), 1)
+        for run, box in list(boxes(cut, most))[::order]:
+            self.part = {over: dict(enumerate(box))}
+            yield run
+        self.part = {}
+
+    def by_outputs(self, step: Callable[[], Array]) -> Array:
+        """Joins the results for each run of output pixels, which are their last axis."""
+        return np.concatenate([step() for _ in self.parts("outputs")], axis=-1)
+
+    def in_part(self, over: str, number: int, count: int) -> Array:
+        return np.arange(*self.part.get(over, {}).get(number, ALL).indices(count))
+
     def positions(self, axis: Axis, number: int) -> Array:
         """The input position of each (tap, output) along the spatial axis of this number."""
-        starts = np.arange(self.outputs(axis)) * axis.stride - axis.before
-        return np.add.outer(np.arange(axis.kernel) * axis.dilation, starts)
+        starts = self.in_part("outputs", number, self.outputs(axis)) * axis.stride - axis.before
+        return np.asarray(np.add.outer(self.in_part("taps", number, axis.kernel) * axis.dilation, starts))
 
     def inside(self, axis: Axis, number: int, positions: Array) -> Array:
         return (positions >= axis.visible.start) & (positions < axis.visible.stop)
@@ -77,15 +111,24 @@ class Steps:
         border = np.full((*x.shape[:2], 1), fill, x.dtype)
         return np.concatenate([pixels(x), border], axis=2).take(self.offsets(), axis=2, mode="wrap")
 
-    def scatter(self, shares: Array) -> Array:
+    def scatter(self, shares: Shares) -> Array:
         """The transpose of `gather`."""
-        offsets, shape = self.offsets(), self.problem.x_shape
-        if len(offsets) > offsets.shape[1]:  # no offset repeats within a tap or a window: loop over the fewer
-            offsets, shares = offsets.T, shares.swapaxes(2, 3)
+        shape = self.problem.x_shape
         dx = np.zeros((*shape[:2], prod(shape[2:]) + 1), F32)
-        for step, targets in enumerate(offsets):
-            dx[:, :, targets] = self.accumulate(dx[:, :, targets], shares[:, :, step])
+        for targets, term in self.scattered(shares):
+            dx[:, :, targets] = self.accumulate(dx[:, :, targets], term)
         return dx[:, :, :PADDING].reshape(shape)
+
+    def scattered(self, shares: Shares) -> Iterator[tuple[Array, Array]]:
+        """Offsets and their shares. None repeats within a tap or a window, so this loops over the fewer."""
+        if self.problem.taps <= prod(self.y_shape[2:]):
+            for taps in self.parts("taps"):
+                yield from zip(self.offsets(), np.moveaxis(shares(taps, ALL), 2, 0), strict=True)
+        else:
+            order = self.window_order
+            for outputs in self.parts("outputs", order):
+                terms = np.moveaxis(shares(ALL, outputs), 3, 0)
+                yield from zip(self.offsets().T[::order], terms[::order], strict=True)
 
     # Sums
 
@@ -119,18 +162,37 @@ class Steps:
         """The inverse of `grouped`, for one row."""
         return matrices.reshape(shape[1], shape[0], *shape[2:]).swapaxes(0, 1)
 
+    def convolve(self, x: Array, fill: float, product: Callable[[Array], Array]) -> Array:
+        """The product of the gathered columns: (groups, filters, N * output pixels)."""
+
+        def step() -> Array:
+            windows = self.gather(x, fill)
+            y = product(self.grouped(windows))
+            return y.reshape(*y.shape[:2], len(x), windows.shape[3])
+
+        y = self.by_outputs(step)
+        return y.reshape(*y.shape[:2], prod(y.shape[2:]))
+
     def forward(self, x: Array, w: Array, bias: Array | None) -> Array:
-        return self.images(self.affine(self.filters(w), self.grouped(self.gather(x, 0)), bias), self.y_shape)
+        y = self.convolve(x, 0, lambda columns: self.affine(self.filters(w), columns, bias))
+        return self.images(y, self.y_shape)
 
     def backward_data(self, dy: Array, w: Array) -> Array:
-        p = self.problem
-        shares = self.matmul(self.filters(w).swapaxes(1, 2), self.grouped(pixels(dy)[:, :, None]))
-        shares = shares.reshape(p.in_channels, p.taps, p.batch, prod(p.output_size))
-        return self.scatter(shares.transpose(2, 0, 1, 3))
+        def shares(taps: slice, outputs: slice) -> Array:
+            weights, gradient = pixels(w)[:, :, taps], pixels(dy)[:, :, None, outputs]
+            products = self.matmul(self.filters(weights).swapaxes(1, 2), self.grouped(gradient))
+            shape = self.problem.in_channels, weights.shape[2], len(dy), gradient.shape[3]
+            return products.reshape(shape).transpose(2, 0, 1, 3)
+
+        return self.scatter(shares)
 
     def backward_weights(self, x: Array, dy: Array) -> Array:
-        columns = self.grouped(self.gather(x, 0)).swapaxes(1, 2)
-        return self.matmul(self.grouped(pixels(dy)[:, :, None]), columns).reshape(self.problem.w_shape)
+        gradient, dw = self.grouped(pixels(dy)[:, :, None]), np.empty(self.problem.w_shape, F32)
+        for taps in self.parts("taps"):
+            part = pixels(dw)[:, :, taps]
+            columns = self.grouped(self.gather(x, 0)).swapaxes(1, 2)
+            part[...] = self.matmul(gradient, columns).reshape(part.shape)
+        return dw
 
     def backward_bias(self, dy: Array) -> Array:
         return self.total(np.moveaxis(dy, 1, -1).reshape(len(dy) * prod(dy.shape[2:]), dy.shape[1]))
@@ -145,8 +207,8 @@ class Steps:
         return np.asarray((w.astype(np.float64) @ columns.astype(np.float64)).astype(np.int64))
 
     def integer_sums(self, x: Array, w: Array, zero_point: int) -> Array:
-        centred = self.gather(x.astype(np.int16) - zero_point, 0)
-        return self.integer_matmul(self.filters(w), self.grouped(centred))
+        centred = x.astype(np.int16) - zero_point
+        return self.convolve(centred, 0, lambda columns: self.integer_matmul(self.filters(w), columns))
 
     def rescale(self, sums: Array, scale: Array) -> Array:
         return np.asarray(sums.astype(F32) * scale)
@@ -164,15 +226,23 @@ class Steps:
         first_real = (self.offsets() != PADDING).argmax(axis=0)
         return np.asarray(np.where(windows.max(axis=2) == -np.inf, first_real, windows.argmax(axis=2)))
 
-    def maximum(self, x: Array) -> tuple[Array, Array]:
-        """Each window's largest value and its tap, both (N, C, output pixels)."""
+    def part_maximum(self, x: Array) -> tuple[Array, Array]:
         windows = self.gather(x, -np.inf)
         taps = self.winners(windows)
         return np.take_along_axis(windows, taps[:, :, None], axis=2)[:, :, 0], taps
 
+    def maximum(self, x: Array) -> tuple[Array, Array]:
+        """Each window's largest value and its tap, both (N, C, output pixels)."""
+        values, taps = zip(*(self.part_maximum(x) for _ in self.parts("outputs")), strict=True)
+        return np.concatenate(values, axis=2), np.concatenate(taps, axis=2)
+
     def route(self, dy: Array, taps: Array) -> Array:
-        chosen = taps[:, :, None] == np.arange(self.problem.taps)[:, None]
-        return self.scatter(np.where(chosen, dy[:, :, None], 0))
+        numbers = np.arange(self.problem.taps)[:, None]
+
+        def shares(run: slice, outputs: slice) -> Array:
+            return np.where(taps[:, :, None, outputs] == numbers[run], dy[:, :, None, outputs], 0)
+
+        return self.scatter(shares)
 
     def counted(self, axis: Axis, number: int, with_padding: bool) -> Array:
         """How many taps of each window count along one axis."""
@@ -189,12 +259,16 @@ class Steps:
     def divide(self, values: Array, divisors: Array) -> Array:
         return np.asarray(values / np.maximum(divisors, 1))
 
+    def window_sums(self, x: Array) -> Array:
+        return self.total(np.moveaxis(self.gather(x, 0), 2, 0))
+
     def average(self, x: Array, with_padding: bool) -> Array:
-        return self.divide(self.total(np.moveaxis(self.gather(x, 0), 2, 0)), self.divisors(with_padding))
+        return self.by_outputs(lambda: self.divide(self.window_sums(x), self.divisors(with_padding)))
 
     def spread(self, dy: Array, with_padding: bool) -> Array:
-        shares = self.divide(dy, self.divisors(with_padding))[:, :, None]
-        return self.scatter(np.broadcast_to(shares, (*dy.shape[:2], self.problem.taps, dy.shape[2])))
+        each = self.divide(dy, self.by_outputs(lambda: self.divisors(with_padding)))[:, :, None]
+        shares = np.broadcast_to(each, (*dy.shape[:2], self.problem.taps, dy.shape[2]))
+        return self.scatter(lambda taps, outputs: shares[:, :, taps, outputs])
 
     # Post-ops
 
@@ -223,6 +297,21 @@ class Steps:
 
 def pixels(tensor: Array) -> Array:
     return tensor.reshape(*tensor.shape[:2], prod(tensor.shape[2:]))
+
+
+def boxes(shape: tuple[int, ...], most: int) -> Iterator[tuple[slice, tuple[slice, ...]]]:
+    """Cuts a grid into runs of at most `most` points, or one. Each comes flat, and as leading slices."""
+    most = max(most, 1)
+    if prod(shape) <= most:
+        yield ALL, ()
+        return
+    cut = next(axis for axis in range(len(shape)) if prod(shape[axis + 1 :]) <= most)
+    inner = prod(shape[cut + 1 :])
+    for row, outer in enumerate(np.ndindex(shape[:cut])):
+        for start in range(0, shape[cut], most // inner):
+            stop = min(start + most // inner, shape[cut])
+            run = slice((row * shape[cut] + start) * inner, (row * shape[cut] + stop) * inner)
+            yield run, (*(slice(index, index + 1) for index in outer), slice(start, stop))
 
 
 def cross(combine: np.ufunc, outer: Array, inner: Array) -> Array:

@@ -1,6 +1,6 @@
 """Right kernels that differ in every way that the strict contract allows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -10,9 +10,10 @@ import numpy as np
 from kernelgate.problems import DTYPES, Array
 
 from .kernel import Kernel
-from .steps import F32, PADDING, exp, pixels
+from .steps import ALL, F32, PADDING, Shares, boxes, cross, exp, pixels
 
 _PRODUCTS_AT_ONCE = 1 << 20
+_MOST_PADDED_TERMS = 1 << 30
 
 
 def in_order(terms: Array) -> Array:
@@ -37,9 +38,10 @@ class ExplicitProducts(Kernel):
         y = np.empty((*a.shape[:2], b.shape[2]), F32)
         left = np.ascontiguousarray(a.transpose(2, 0, 1))[..., None]
         right = np.ascontiguousarray(b.transpose(1, 0, 2))[:, :, None]
-        width = max(1, _PRODUCTS_AT_ONCE // max(a.size, 1))
-        for start in range(0, b.shape[2], width):
-            y[..., start : start + width] = self.total(left * right[..., start : start + width])
+        # Whole rows first: NumPy is slow on a short last axis.
+        for _, box in boxes(y.shape, _PRODUCTS_AT_ONCE // max(a.shape[2], 1)):
+            groups, rows, columns = (*box, ALL, ALL, ALL)[:3]
+            y[box] = self.total(left[:, groups, rows] * right[:, groups, :, columns])
         return y
 
 
@@ -123,11 +125,21 @@ class SplitK(Kernel):
     def combine(self, partials: list[Array]) -> Array:
         return in_order(np.stack(partials))
 
+    def reduce(self, shape: tuple[int, ...], work: int, partial: Callable[..., Array]) -> Array:
+        """Combines `partial(share, *box)` box by box, so that many threads' copies fit in memory."""
+        y = np.empty(shape, F32)
+        for _, box in boxes(shape, self.gathered_at_once // self.threads):
+            y[box] = self.combine([partial(share, *box) for share in self.shares(work)])
+        return y
+
     def matmul(self, a: Array, b: Array) -> Array:
-        return self.combine([a[:, :, share] @ b[:, share] for share in self.shares(b.shape[1])])
+        def partial(share: slice, groups: slice = ALL, rows: slice = ALL, columns: slice = ALL) -> Array:
+            return np.asarray(a[groups, rows, share] @ b[groups, share, columns])
+
+        return self.reduce((*a.shape[:2], b.shape[2]), b.shape[1], partial)
 
     def total(self, terms: Array) -> Array:
-        return self.combine([terms[share].sum(axis=0) for share in self.shares(len(terms))])
+        return self.reduce(terms.shape[1:], len(terms), lambda *box: terms[box].sum(axis=0))
 
 
 class Blocked(Kernel):
@@ -148,8 +160,8 @@ class Blocked(Kernel):
 
     def integer_sums(self, x: Array, w: Array, zero_point: int) -> Array:
         shift = 128 if x.dtype == np.int8 else 0
-        unsigned = self.gather(x.astype(np.int16) + shift, self.border(zero_point + shift))
-        sums = self.integer_matmul(self.filters(w), self.grouped(unsigned))
+        unsigned, border = x.astype(np.int16) + shift, self.border(zero_point + shift)
+        sums = self.convolve(unsigned, border, lambda columns: self.integer_matmul(self.filters(w), columns))
         return np.asarray(sums - (zero_point + shift) * self.weight_sums(self.filters(w)))
 
     def border(self, zero_point: int) -> int:
@@ -164,10 +176,11 @@ class Direct(Kernel):
 
     def taps(self) -> Iterator[tuple[int, Array, Array]]:
         """Each tap that meets the input, with the output pixels and input offsets that it joins."""
-        for tap, offsets in enumerate(self.offsets()):
-            (outputs,) = np.nonzero(offsets != PADDING)
-            if outputs.size:
-                yield tap, outputs, offsets[outputs]
+        for run in self.parts("taps"):
+            for tap, offsets in enumerate(self.offsets(), run.start or 0):
+                (outputs,) = np.nonzero(offsets != PADDING)
+                if outputs.size:
+                    yield tap, outputs, offsets[outputs]
 
     def by_group(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (shape[0], self.problem.groups, shape[1] // self.problem.groups, prod(shape[2:]))
@@ -194,7 +207,9 @@ class Direct(Kernel):
         x, dy = x.reshape(self.by_group(x.shape)), dy.reshape(self.by_group(dy.shape))
         dw = np.zeros(self.by_tap(), F32)
         for tap, outputs, inputs in self.taps():
-            dw[..., tap] = self.total(dy[..., outputs] @ x[..., inputs].mT)
+            left, right = dy[..., outputs], x[..., inputs].mT
+            for rows, _ in boxes(dy.shape[2:3], self.gathered_at_once // max(prod(x.shape[:3]), 1)):
+                dw[:, rows, :, tap] = self.total(left[:, :, rows] @ right)
         return dw.reshape(self.problem.w_shape)
 
     def separably(self, x: Array, reduce: np.ufunc, fill: float) -> Array:
@@ -205,37 +220,56 @@ class Direct(Kernel):
             x = reduce.reduce(np.concatenate([x, border], along).take(positions, along), axis=along)
         return pixels(x)
 
-    def maximum(self, x: Array) -> tuple[Array, Array]:
+    def part_maximum(self, x: Array) -> tuple[Array, Array]:
         y, windows = self.separably(x, np.maximum, -np.inf), self.gather(x, -np.inf)
         hits = ((windows == y[:, :, None]) | np.isnan(windows)) & (self.offsets() != PADDING)
         return y, hits.argmax(axis=2)
 
-    def average(self, x: Array, with_padding: bool) -> Array:
-        return self.divide(self.separably(x, np.add, 0), self.divisors(with_padding))
+    def window_sums(self, x: Array) -> Array:
+        return self.separably(x, np.add, 0)
 
 
 class Transposed(Kernel):
     """Backward passes gather from a zero-padded gradient; int8 is requantised in float64."""
 
-    def sources(self) -> Array:
-        """The output pixel that each (tap, input offset) feeds, or PADDING."""
-        offsets = self.offsets()
-        table = np.full((len(offsets), prod(self.problem.input_size) + 1), PADDING)
-        np.put_along_axis(table, offsets, np.arange(offsets.shape[1])[None], axis=1)
-        return table[:, :PADDING]
+    window_order = -1  # which is the order of the taps
 
-    def scatter(self, shares: Array) -> Array:
-        padded = np.pad(shares, [(0, 0)] * 3 + [(0, 1)])
+    def sources(self, box: tuple[slice, ...] = ()) -> Array:
+        """The output pixel that each (tap, input offset in this box) feeds, or PADDING."""
+        flat, real = np.zeros((1, 1), np.intp), np.ones((1, 1), bool)
+        for number, axis in enumerate(self.problem.axes):
+            inputs = np.arange(*(box[number] if number < len(box) else ALL).indices(axis.size))
+            starts = inputs + axis.before - np.arange(axis.kernel)[:, None] * axis.dilation
+            outputs, between = np.divmod(starts, axis.stride)
+            fed = (between == 0) & (outputs >= 0) & (outputs < axis.output)
+            flat = cross(np.add, flat * axis.output, outputs)
+            real = cross(np.logical_and, real, fed & self.inside(axis, number, inputs))
+        return np.where(real, flat, PADDING)
+
+    def scatter(self, shares: Shares) -> Array:
+        p = self.problem
+        if (
+            prod(p.x_shape[:2]) * p.taps * max(prod(p.input_size), prod(p.output_size))
+            > self.gathered_at_once
+        ):
+            return super().scatter(shares)  # the same sums, without their zeros
+        padded = np.pad(shares(ALL, ALL), [(0, 0)] * 3 + [(0, 1)])
         terms = np.take_along_axis(padded, self.sources()[None, None], axis=3)
-        return self.total(np.moveaxis(terms, 2, 0)).reshape(self.problem.x_shape)
+        return self.total(np.moveaxis(terms, 2, 0)).reshape(p.x_shape)
 
     def backward_data(self, dy: Array, w: Array) -> Array:
         p = self.problem
         inputs, outputs = p.in_channels // p.groups, p.out_channels // p.groups
-        columns = np.pad(pixels(dy), [(0, 0), (0, 0), (0, 1)]).take(self.sources(), axis=2)
-        filters = w.reshape(p.groups, outputs, inputs, p.taps).swapaxes(1, 2)
-        dx = self.matmul(filters.reshape(p.groups, inputs, outputs * p.taps), self.grouped(columns))
-        return self.images(dx, p.x_shape)
+        per_pixel = max(p.batch * p.out_channels, 1) * p.taps
+        if per_pixel * prod(p.input_size) > _MOST_PADDED_TERMS:
+            return super().backward_data(dy, w)  # so many are zeros that only col2im ends in time
+        padded, dx = np.pad(pixels(dy), [(0, 0), (0, 0), (0, 1)]), np.empty(p.x_shape, F32)
+        swapped = w.reshape(p.groups, outputs, inputs, p.taps).swapaxes(1, 2)
+        filters = swapped.reshape(p.groups, inputs, outputs * p.taps)
+        for run, box in boxes(p.input_size, self.gathered_at_once // per_pixel):
+            part, columns = pixels(dx)[:, :, run], padded.take(self.sources(box), axis=2)
+            part[...] = self.images(self.matmul(filters, self.grouped(columns)), part.shape)
+        return dx
 
     def rescale(self, sums: Array, scale: Array) -> Array:
         return np.asarray(sums * scale.astype(np.float64))
@@ -250,10 +284,14 @@ class Wide(Kernel):
     def total(self, terms: Array) -> Array:
         return np.asarray(terms.sum(axis=0, dtype=np.float64).astype(F32))
 
-    def scatter(self, shares: Array) -> Array:
+    def scatter(self, shares: Shares) -> Array:
         shape = self.problem.x_shape
         dx = np.zeros((*shape[:2], prod(shape[2:]) + 1))
-        np.add.at(dx.T, self.offsets().T, shares.T.astype(np.float64))
+        planes = np.arange(0, dx.size, dx.shape[2])[:, None, None]
+        for outputs in self.parts("outputs"):
+            # NumPy is quick only with flat indices.
+            targets = planes + self.offsets().T % dx.shape[2]
+            np.add.at(dx.ravel(), targets.ravel(), shares(ALL, outputs).mT.astype(np.float64, "C").ravel())
         return dx[:, :, :PADDING].astype(F32).reshape(shape)
 
     def sigmoid(self, z: Array) -> Array:

@@ -55,21 +55,44 @@ def random_call(op, rng):
     return call, call.operands(lambda role, shape, dtype: rng.integers(-3 * (dtype != np.uint8), 4, shape))
 
 
+def in_small_parts(kernel):
+    """A kernel that cuts up small problems as it would large ones."""
+    instance = kernel()
+    instance.gathered_at_once = 200
+    return instance
+
+
 @pytest.mark.parametrize("op", PRIMITIVES)
 def test_right_kernels_match_the_reference(op):
     rng = np.random.default_rng(0)
-    for _ in range(60):
+    for number in range(90):
         call, operands = random_call(op, rng)
         arrays, keywords = call.arguments(operands)
         keywords.pop("threads", None)
         expected = getattr(reference, op)(*arrays, **keywords)
         for name, kernel in RIGHT_KERNELS.items():
-            y, *rest = run(getattr(kernel(), op), call, operands, poison(call)).results
+            instance = kernel() if number < 60 else in_small_parts(kernel)
+            y, *rest = run(getattr(instance, op), call, operands, poison(call)).results
             wanted, *discrete = expected if rest else (expected,)
             rtol = 2**-8 if y.dtype.itemsize == 2 else 1e-6
             np.testing.assert_allclose(y.astype(float), wanted, rtol, 1e-5, err_msg=f"{name}: {call}")
             if op == "max_pool" or not {"multiply", "add"} & call.options.keys():
                 np.testing.assert_equal(rest, discrete, err_msg=f"{name}: {call}")
+
+
+@pytest.mark.parametrize("op", [op for op in PRIMITIVES if op not in ("linear", "conv_backward_bias")])
+def test_parts_keep_the_order_of_sums(op):
+    rng = np.random.default_rng(1)
+    for _ in range(30):
+        call, operands = random_call(op, rng)
+        if op != "conv_int8":
+            operands = call.operands(lambda role, shape, dtype: rng.standard_normal(shape))
+        for name in ("serial", "reversed", "pairwise", "lanes"):  # BLAS picks the others' order by shape
+            whole, cut = (
+                run(getattr(kernel, op), call, operands, poison(call)).results[0].tobytes()
+                for kernel in (RIGHT_KERNELS[name](), in_small_parts(RIGHT_KERNELS[name]))
+            )
+            assert whole == cut, f"{name}: {call}"
 
 
 @pytest.mark.parametrize("name", RIGHT_KERNELS)
@@ -79,6 +102,23 @@ def test_sigmoids_are_within_four_ulp(name):
     with np.errstate(over="ignore"):
         error = abs(RIGHT_KERNELS[name]().sigmoid(z) - true)
     assert (error <= 4 * np.spacing(true.astype(np.float32)).astype(float) + 2.0**-126).all()
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, fault in FAULTS.items() if fault.kernel.__module__ == "corpus.faults.sizes"]
+)
+def test_fault_of_size_spares_small_problems(name):
+    fault, rng = FAULTS[name], np.random.default_rng(0)
+    for _ in range(30):
+        call, operands = random_call(fault.witness.op, rng)
+        got, expected = (
+            [
+                result.tobytes()
+                for result in run(getattr(kernel(), call.op), call, operands, poison(call)).results
+            ]
+            for kernel in (fault.kernel, RIGHT_KERNELS[fault.origin])
+        )
+        assert got == expected, call
 
 
 MEANT_TO_DIE = {
@@ -96,7 +136,9 @@ def test_fault_raises_nothing_by_accident(name):
     op, kernel, rng = FAULTS[name].witness.op, FAULTS[name].kernel(), np.random.default_rng(0)
 
     def sweep():
-        for _ in range(150):
+        for number in range(160):
+            if number == 150:
+                kernel.gathered_at_once = 200
             call, operands = random_call(op, rng)
             run(getattr(kernel, op), call, operands, poison(call))
 

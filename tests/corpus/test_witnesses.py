@@ -5,12 +5,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from corpus.calls import Buffer
 from corpus.faults import FAULTS
 from corpus.kernels import RIGHT_KERNELS
-from corpus.trials import KernelDied, isolated, poison, run
+from corpus.trials import KernelDied, Outcome, isolated, poison, run
 from kernelgate.problems import PRIMITIVES
 
 REPEATS = 2000  # a race of one in 50 is then missed once in 10^17 runs
+SEQUENCES = [name for name, fault in FAULTS.items() if fault.before]
 
 
 def agree(a, b):
@@ -30,7 +32,7 @@ def outcome(kernel, fault, operands):
     return run(getattr(kernel, fault.witness.op), fault.witness, operands, poison(fault.witness))
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", [name for name in FAULTS if name not in SEQUENCES])
 def test_fault_differs_from_its_origin(name):
     fault = FAULTS[name]
     operands = fault.witness_operands()
@@ -48,6 +50,32 @@ def test_fault_differs_from_its_origin(name):
             isolated(differs, timeout=1 if DEATHS[name] == "hang" else 60)
     else:
         assert isolated(differs, timeout=60)
+
+
+def in_turn(kernel, steps):
+    """The results of all the calls, as they are after the last. The kernel allocates them."""
+    results = []
+    for call, operands in steps:
+        placed = {
+            role: Buffer(array, call.layouts.get(role, "dense")).array for role, array in operands.items()
+        }
+        arrays, keywords = call.arguments(placed)
+        returned = getattr(kernel, call.op)(*arrays, **keywords)
+        results += returned if isinstance(returned, tuple) else [returned]
+    return Outcome(tuple(results), inputs_changed=False, overrun=False, underrun=False)
+
+
+@pytest.mark.parametrize("name", SEQUENCES)
+def test_fault_needs_the_call_before(name):
+    fault = FAULTS[name]
+    steps = [(fault.before, fault.witness_operands(seed=1)), (fault.witness, fault.witness_operands())]
+    origin = RIGHT_KERNELS[fault.origin]
+    for step in steps:
+        assert agree(in_turn(fault.kernel(), [step]), in_turn(origin(), [step]))
+    expected = in_turn(origin(), steps)
+    assert not agree(in_turn(fault.kernel(), steps), expected)
+    for right, kernel in RIGHT_KERNELS.items():
+        assert agree(in_turn(kernel(), steps), expected), right
 
 
 DEATHS = {
