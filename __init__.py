@@ -7,10 +7,11 @@ from .optimized import *  # noqa: F403
 
 if TYPE_CHECKING:
     from .oracle import assert_correct as assert_correct
+    from .oracle import assert_kernel as assert_kernel
     from .oracle import supports as supports
     from .oracle import verify as verify
 
-_FROM_ORACLE = ("assert_correct", "supports", "verify")
+_FROM_ORACLE = ("assert_correct", "assert_kernel", "supports", "verify")
 
 
 def __dir__() -> list[str]:

@@ -73,8 +73,8 @@ def bench(
 
     Exit status: 0 all rows were right, 1 some were not, 2 nothing could be timed.
     """
-    from ..oracle.cases.case import check_size
     from ..oracle.isolation.pool import available_cores
+    from ..oracle.model.case import check_size
     from ..reports.results import bench_json
     from ..reports.tables import Output
 

@@ -51,10 +51,6 @@ def report(
     statements = [statement for run in newest for statement in verdict.judge_run(run)]
     if comparison:
         statements += verdict.judge_comparison(comparison, allow_missing, any_machine)
-    if html_path:
-        from ..reports.dashboard.page import render
-
-        write_atomically(html_path, render(runs, statements, comparison, min_effect / 100))
     if comparison:
         output.table(verdict.changes_table(comparison))
     elif not html_path:
@@ -63,6 +59,10 @@ def report(
                 show_bench(run, output)
     for statement in statements:
         output.line(statement.text, _STYLES[statement.level])
+    if html_path:
+        from ..reports.dashboard.page import render
+
+        write_atomically(html_path, render(runs, statements, comparison, min_effect / 100))
     if html_path and not markdown:
         output.line(f"Wrote {html_path}.")
     click.get_current_context().exit(verdict.exit_status(statements))

@@ -11,8 +11,9 @@ from ..oracle.backends import split_attribute
 from ..oracle.errors import GateError
 from ..oracle.search import run
 from ..oracle.search.cluster import dask_executor
-from ..oracle.search.records import KNOWN_FILE, SAVED_FOLDER, add_known
-from ..oracle.storage import check_outputs, write_atomically
+from ..oracle.search.known import KNOWN_FILE, add_known
+from ..oracle.search.saved import SAVED_FOLDER
+from ..oracle.storage import check_outputs, write_each
 from ..reports.verify.files import as_json, as_junit
 from ..reports.verify.terminal import Terminal
 
@@ -28,6 +29,7 @@ known_option = click.option(
 @click.option("--dtype", "dtypes", multiple=True, metavar="LIST", help="Some of f32,bf16,f16,int8.")
 @click.option("--shapes", metavar="FILE_OR_TEXT", help="Check these problems instead of searching.")
 @click.option("--batch-size", type=int, help="Replaces the batch of every problem in --shapes.")
+@click.option("--allow-skips", is_flag=True, help="Pass though some of --shapes cannot be read or run.")
 @click.option("--seed", type=int, help="Repeats a run. By default each run draws a new one.")
 @click.option("--time", type=float, metavar="SECONDS", help="Search for this long.")
 @click.option("--cases", type=int, help="Search this many cases.")
@@ -44,7 +46,6 @@ def verify(
     backend: str,
     json_file: Path | None,
     junit_file: Path | None,
-    update_known: bool,
     no_saved: bool,
     scheduler: str | None,
     **options: Any,
@@ -52,13 +53,14 @@ def verify(
     """Check BACKEND against the reference.
 
     BACKEND is optimized (the default), opencl, torch, torch-cuda, onnxruntime, openvino, jax, a module's
-    name or a .py file. Exit status: 0 all passed, 1 findings, 2 bad usage or nothing could be checked.
+    name or a .py file. Exit status: 0 all passed, 1 findings or something left unchecked, 2 bad usage
+    or nothing could be checked.
     """
     inputs = (split_attribute(backend)[0], options["shapes"], options["known"] or KNOWN_FILE)
     check_outputs((json_file, junit_file, options["state"]), inputs)
     if options["shapes"] is not None and options["cases"] is not None:
         raise GateError("--cases limits a search, and --shapes replaces the search; give one of them")
-    if update_known and options["known"] and not options["known"].exists():
+    if options["update_known"] and options["known"] and not options["known"].exists():
         add_known(options["known"], backend, [])
     with ExitStack() as resources:
         # A CI runner's cancellation leaves a partial report too.
@@ -70,15 +72,7 @@ def verify(
             options["jobs"] = options["jobs"] or slots
         terminal = resources.enter_context(closing(Terminal()))
         report = run.verify(backend, saved=None if no_saved else SAVED_FOLDER, observer=terminal, **options)
-    if update_known and report.new_findings:
-        add_known(options["known"], report.backend, report.new_findings)
-        report.notes.append(f"added {len(report.new_findings)} to {options['known'] or KNOWN_FILE}")
-        for finding in report.findings:
-            finding.known = True
-    for file, render in ((json_file, as_json), (junit_file, as_junit)):
-        if file:
-            write_atomically(file, render(report))
     terminal.summarise(report)
+    write_each({json_file: as_json(report), junit_file: as_junit(report)})
     if not report.passed:
-        has_failed = report.new_findings or (report.unreached and report.checked)
-        raise SystemExit(1 if has_failed else 130 if report.interrupted else 2)
+        raise SystemExit(1 if report.has_failed else 130 if report.interrupted else 2)

@@ -3,20 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from random import Random
 from typing import Any
 
 import numpy as np
 
-from kernelgate.oracle.cases.capability import Capability
-from kernelgate.oracle.cases.case import Case
-from kernelgate.oracle.cases.choices import Choices
-from kernelgate.oracle.cases.conform import conform
 from kernelgate.oracle.cases.grammar import draw_case
 from kernelgate.oracle.diagnosis.examiner import Examiner, Failure
 from kernelgate.oracle.isolation.sandbox import Sandbox, Source
+from kernelgate.oracle.model.capability import Capability
+from kernelgate.oracle.model.case import Case
+from kernelgate.oracle.model.choices import Choices
 
 from . import every_kernel
 from .calls import Call
@@ -79,10 +78,10 @@ def ask_gate(names: Iterable[str], seed: int) -> list[Verdict]:
                 right
                 for case in cases
                 for right in controls(name)
-                if isinstance(examine(replace(case, path=right)), Failure)
+                if isinstance(examine(case.but(path=right)), Failure)
             }
             verdicts += [Verdict(GATE, name, right, right in alarmed) for right in controls(name)]
-            caught = any(isinstance(examine(replace(case, path=name)), Failure) for case in cases)
+            caught = any(isinstance(examine(case.but(path=name)), Failure) for case in cases)
             verdicts.append(Verdict(GATE, name, name, caught))
             sandbox.restart()  # so that no fault harms the next kernel
     return verdicts
@@ -95,18 +94,15 @@ def gate_cases(call: Call, capability: Capability, seed: int) -> Iterable[Case]:
         options["bias"] = "same"
     if "scale" in options:
         options["scale"] = "per_channel" if np.ndim(options["scale"]) else "common"
-    layouts = tuple((role, _LAYOUTS[name]) for role, name in call.layouts.items() if name in _LAYOUTS)
-    fixed = Case(call.op, call.dtype, call.problem, layouts=layouts, out=True, **options)
+    layouts = {f"{role}.layout": _LAYOUTS[name] for role, name in call.layouts.items() if name in _LAYOUTS}
+    fixed = Case(call.op, call.dtype, call.problem).but(layouts | options, out=True)
     choices = Choices(Random(f"{seed} {fixed}").randrange)
     for _ in range(DRAWS):
         drawn = draw_case(choices, capability, (call.dtype,))
-        own = {
-            name: getattr(drawn, name)
-            for name in ("data", "seed", "special", "special_in", "placement", "calls")
-        }
+        own = {name: drawn[name] for name in ("data", "seed", "special", "special_in", "placement", "calls")}
         if "misaligned" in call.layouts.values():
             own["placement"] = "odd"
-        yield conform(replace(fixed, **own), capability)
+        yield capability.conform(fixed.but(own))
 
 
 def table(verdicts: Iterable[Verdict]) -> str:

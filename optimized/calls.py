@@ -21,7 +21,7 @@ from ..problems import (
     spread_over_output,
 )
 from .blocked import Blocked, Blocking, Tensor
-from .native.jobs import Activation, Type
+from .native.enums import Activation, Type
 from .planning.jobs import Epilogue, Job, Window
 from .planning.request import Force
 from .planning.views import Slot, View, dense_strides

@@ -5,7 +5,7 @@ from time import perf_counter
 from ..problems import Array
 from .builds import instruction_sets, kernels
 from .memory import aligned_empty
-from .native.jobs import N, Type, W
+from .native.enums import N, Type, W
 from .native.launcher import Routine
 from .planning.jobs import Job
 from .planning.request import Step

@@ -12,7 +12,7 @@ from ..problems import Array, ProblemError, check_choice, format_descriptor
 from .blocked import Blocked, Tensor, stored, unpacked
 from .calls import Call
 from .memory import aligned_empty
-from .native.jobs import FILTER_ROW, GROUP, INPUT, C, D, H, N, W
+from .native.enums import FILTER_ROW, GROUP, INPUT, C, D, H, N, W
 from .native.launcher import Dispatcher, Routine
 from .planning.request import Step
 from .routines import DESCRIPTIONS, OPERANDS, Packings, build_routine, positional_names

@@ -59,17 +59,27 @@ def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict",
     if (doubt := judge(result, allowed | TELLING).message) is None:
         return
     if (message := judge(result, allowed).message) is None:
-        raise Inconclusive(f"{op}: on this data, no bound can tell this error from a bug ({doubt}).\n{_REMEDY}.")
+        raise Inconclusive(
+            f"{op}: on this data, no bound can tell this error from a bug ({doubt}).\n{_REMEDY}."
+        )
     for name in judge.excuses(result, allowed):
         # One result is evidence only of a cause that could not also hide a lost term.
-        if not (ALLOWANCES[name].widens_sums or judge.contradicts(result, allowed, name)) and judge.shows(result, allowed, name):
-            raise AssertionError(f'{op}: {message}\nA kernel that {ALLOWANCES[name].says} would give this: contract="{name}" accepts it.')
+        if not (ALLOWANCES[name].widens_sums or judge.contradicts(result, allowed, name)) and judge.shows(
+            result, allowed, name
+        ):
+            raise AssertionError(
+                f'{op}: {message}\nA kernel that {ALLOWANCES[name].says} would give this: contract="{name}" accepts it.'
+            )
         if ALLOWANCES[name].widens_sums:
-            raise AssertionError(f"{op}: {message}\nOne result cannot tell lost precision from a bug: {_REMEDY}.")
+            raise AssertionError(
+                f"{op}: {message}\nOne result cannot tell lost precision from a bug: {_REMEDY}."
+            )
     raise AssertionError(f"{op}: {message}")
 
 
-def assert_kernel(function: Callable[..., Any], op: str, *arrays: Any, contract: Any = "strict", **options: Any) -> None:
+def assert_kernel(
+    function: Callable[..., Any], op: str, *arrays: Any, contract: Any = "strict", **options: Any
+) -> None:
     """Raises AssertionError unless `function(*arrays, **options)` computes `op` at these shapes.
 
     The arrays are only examples. Each call gets new ones of the same type, strides and device, with data on
@@ -78,47 +88,77 @@ def assert_kernel(function: Callable[..., Any], op: str, *arrays: Any, contract:
     __tracebackhide__ = True
     example = _call_from(operation(op), arrays, options)
     told = (example.arrays | example.options).items()
-    first = case_for(example.operation, example.dtype, example.problem, ((name, value) for name, value in told if name != "threads"))
+    first = case_for(
+        example.operation,
+        example.dtype,
+        example.problem,
+        ((name, value) for name, value in told if name != "threads"),
+    )
     allowed, capability = contract_for(contract, example.dtype), Capability.complete(op)
 
     def fails(case: Case) -> Failure | None:
-        if case.problem != first.problem or any(case[name] != first[name] for name in first.operation.keywords):
+        if case.problem != first.problem or any(
+            case[name] != first[name] for name in first.operation.keywords
+        ):
             return None  # the function is known to take only the call that it was shown with
         result = _run_like(function, capability.conform(case), arrays, options, allowed)
         return result if isinstance(result, Failure) else None
 
     if not (telling := telling_cases(exact_twin(first), allowed)):
         raise Inconclusive(f"{op}: under this contract, no data would show a lost term")
-    for case in (*telling, *(capability.conform(first.but(data=kind, seed=1)) for kind in first.operation.data.plain)):
+    for case in (
+        *telling,
+        *(capability.conform(first.but(data=kind, seed=1)) for kind in first.operation.data.plain),
+    ):
         if failure := fails(case):
             failure = with_cause(failure, fails)
             lines = [f"{op}: {failure.message}", f"case: {failure.case}"]
             if failure.cause in ALLOWANCES:
-                lines.append(f"The kernel {ALLOWANCES[failure.cause].says}: contract={contract_text(failure.cause, case)} accepts it.")
+                lines.append(
+                    f"The kernel {ALLOWANCES[failure.cause].says}: contract={contract_text(failure.cause, case)} accepts it."
+                )
             elif failure.wrong is not None and (where := describe_location(case, failure.wrong)):
                 lines.append(f"where: {where}")
             raise AssertionError("\n".join(lines))
 
 
-def _run_like(function: Callable[..., Any], case: Case, arrays: Sequence[Any], options: dict[str, Any], contract: Any) -> object:
+def _run_like(
+    function: Callable[..., Any], case: Case, arrays: Sequence[Any], options: dict[str, Any], contract: Any
+) -> object:
     call = case.call()
     examples = dict(inspect.signature(call.operation.definition).bind_partial(*arrays).arguments) | options
-    values = call.arrays | {name: value for name, value in call.options.items() if name in call.operation.tensors}
-    values |= {"out": np.full(call.result_shape, -1, f"i{call.result_dtype.itemsize}").view(call.result_dtype)} if case["out"] else {}
+    values = call.arrays | {
+        name: value for name, value in call.options.items() if name in call.operation.tensors
+    }
+    values |= (
+        {"out": np.full(call.result_shape, -1, f"i{call.result_dtype.itemsize}").view(call.result_dtype)}
+        if case["out"]
+        else {}
+    )
     given = examples | {name: copy_like(examples[name], value) for name, value in values.items()}
     # An example with repeated values, such as a broadcast one, makes the copy repeat its own.
     held = {name: np.array(to_numpy(given[name])) for name in call.arrays}
     if any(not np.array_equal(held[name].reshape(array.shape), array) for name, array in call.arrays.items()):
         call = replace(_call_from(call.operation, (), given | {"out": None}), options=call.options)
     names = list(given)
-    returned = to_numpy(function(*(given[name] for name in names[: len(arrays)]), **{name: given[name] for name in names[len(arrays) :]}))
-    if changed := [name for name in held if held[name].tobytes() != np.asarray(to_numpy(given[name])).tobytes()]:
+    returned = to_numpy(
+        function(
+            *(given[name] for name in names[: len(arrays)]),
+            **{name: given[name] for name in names[len(arrays) :]},
+        )
+    )
+    if changed := [
+        name for name in held if held[name].tobytes() != np.asarray(to_numpy(given[name])).tobytes()
+    ]:
         return Failure(case, "memory", f"the kernel wrote to its input {changed[0]}")
     judge, results = Judge(call), [as_result(function, returned, call.result_dtype)]
     if case["out"]:
         rest = returned[1:] if isinstance(returned, tuple) else ()
         results = [(to_numpy(given["out"]), *rest), *results * (returned is not None)]
-    return next((each for result in results if isinstance(each := judged(case, judge, result, contract), Failure)), None)
+    return next(
+        (each for result in results if isinstance(each := judged(case, judge, result, contract), Failure)),
+        None,
+    )
 
 
 def make_trials(workload: Workload, *, contract: Any = "strict", seed: int = 0) -> list[Trial]:
@@ -129,7 +169,9 @@ def make_trials(workload: Workload, *, contract: Any = "strict", seed: int = 0) 
     return [build(random, contract), build(exact_twin(random), contract)]
 
 
-def check_function(function: Callable[..., Any], workload: Workload, *, contract: Any = "strict", seed: int = 0) -> str | None:
+def check_function(
+    function: Callable[..., Any], workload: Workload, *, contract: Any = "strict", seed: int = 0
+) -> str | None:
     """Why `function(*arrays, **options)` is wrong on random or exact data; None if it is right."""
     for trial in make_trials(workload, contract=contract, seed=seed):
         result = function(*trial.arrays, **trial.options)
@@ -153,7 +195,9 @@ def arguments(case: Case, call: Call) -> tuple[tuple[Array, ...], dict[str, Any]
 
 def _call_from(op: Operation, arrays: Sequence[Any], options: dict[str, Any]) -> Call:
     options = {name: to_numpy(value) for name, value in options.items()}
-    extras = {name: options.pop(name) for name in ("threads", "out", "accuracy", "out_dtype") if name in options}
+    extras = {
+        name: options.pop(name) for name in ("threads", "out", "accuracy", "out_dtype") if name in options
+    }
     try:
         given = dict(inspect.signature(op.definition).bind(*map(to_numpy, arrays), **options).arguments)
     except TypeError as error:

@@ -59,10 +59,22 @@ def strays(backend: Any, known: Container[str]) -> list[str]:
     """Its own public functions, apart from those named in `known` and those that other functions use."""
     home = backend.__name__ if inspect.ismodule(backend) else None
     members = {**vars(type(backend)), **getattr(backend, "__dict__", {})}
-    functions = {name: inspect.unwrap(each) for name, each in members.items() if callable(each) and not inspect.isclass(each)}
-    own = {name: each for name, each in functions.items() if home in (None, getattr(each, "__module__", home))}
-    used = {name for each in own.values() for name in getattr(getattr(each, "__code__", None), "co_names", ())}
-    return [name for name in own if name[0] != "_" and name not in known and name not in {"paths", "paths_for", "plan", *used}]
+    functions = {
+        name: inspect.unwrap(each)
+        for name, each in members.items()
+        if callable(each) and not inspect.isclass(each)
+    }
+    own = {
+        name: each for name, each in functions.items() if home in (None, getattr(each, "__module__", home))
+    }
+    used = {
+        name for each in own.values() for name in getattr(getattr(each, "__code__", None), "co_names", ())
+    }
+    return [
+        name
+        for name in own
+        if name[0] != "_" and name not in known and name not in {"paths", "paths_for", "plan", *used}
+    ]
 
 
 @np.errstate(all="ignore")

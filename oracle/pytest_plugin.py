@@ -89,7 +89,10 @@ def kernelgate(request: pytest.FixtureRequest) -> Callable[..., Any]:
         if not (report.checked or lines) and (report.skipped or "shapes" in options):
             # A function may skip a dtype that nobody asked for, and a list need not have every primitive.
             wider = {"ops": None} if "shapes" in options else {"cases": _CASES_AN_ITEM // 5}
-            if not report.gaps or verify(**options | wider | {"dtypes": whole.get("dtypes"), "shrink": False}).passed:
+            if (
+                not report.gaps
+                or verify(**options | wider | {"dtypes": whole.get("dtypes"), "shrink": False}).passed
+            ):
                 pytest.skip(f"nothing could be checked: {', '.join([*report.skip_reasons, *report.notes])}")
         if not report.passed:
             lines += [*(f"not checked: {gap}" for gap in report.gaps), *report.skip_reasons, *report.notes]

@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 Location = str | os.PathLike[str]
@@ -42,6 +43,14 @@ def _write(path: Location, content: bytes) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_each(texts: Mapping[Path | None, str]) -> None:
+    """One that cannot be written does not cost the others."""
+    with ExitStack() as writes:
+        for path, text in texts.items():
+            if path:
+                writes.callback(write_atomically, path, text)
 
 
 def check_outputs(outputs: Iterable[Location | None], inputs: Iterable[Location | None] = ()) -> None:

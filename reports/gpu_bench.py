@@ -14,7 +14,7 @@ import click
 import numpy as np
 
 from ..oracle import GateError, load_backend, make_trials
-from ..oracle.interop import to_numpy, to_torch
+from ..oracle.devices.interop import to_numpy, to_torch
 from ..oracle.storage import write_atomically
 from ..problems import FLOATS, Array, Conv, ProblemError, Workload, format_descriptor
 from ..problems.formats import read_workloads
@@ -54,7 +54,7 @@ def family_of(problem: Conv) -> str:
 
 
 @dataclass
-class Row:
+class GpuRow:
     """Times are median milliseconds, by layout. A wrong result has a message instead of a time."""
 
     problem: str
@@ -117,7 +117,7 @@ class Ours:
         profiled = cl.command_queue_properties.PROFILING_ENABLE
         self.queue = cl.CommandQueue(self.backend.default_queue().context, properties=profiled)
 
-    def measure(self, row: Row, draws: list[Draw], layout: str, rounds: int) -> None:
+    def measure(self, row: GpuRow, draws: list[Draw], layout: str, rounds: int) -> None:
         for draw in reversed(draws):  # ends with the random data resident
             x, dy = (self.backend.to_device(array, self.queue) for array in draw.operands(layout))
             dw = self.backend.conv_backward_weights(x, dy, **draw.options)
@@ -141,7 +141,7 @@ class Peer:
             cudnn, card = self.torch.backends.cudnn.version(), self.torch.cuda.get_device_name()
             self.name = f"PyTorch {self.torch.__version__} with cuDNN {cudnn} on {card}"
 
-    def measure(self, row: Row, problem: Conv, draw: Draw, layout: str, rounds: int) -> None:
+    def measure(self, row: GpuRow, problem: Conv, draw: Draw, layout: str, rounds: int) -> None:
         torch = self.torch
         x, dy = (to_torch(array, self.device) for array in draw.operands(layout))
         order = torch.channels_last if layout == "channels_last" else torch.contiguous_format
@@ -188,7 +188,7 @@ def _cell(value: float | None) -> str:
     return "" if value is None else f"{value:.3g}"
 
 
-def times_table(rows: Sequence[Row]) -> Table:
+def times_table(rows: Sequence[GpuRow]) -> Table:
     columns = ["problem", "family", "dtype", "ours, first", "ours, last", "peer", "with TF32", "speed-up"]
     cells = []
     for row in rows:
@@ -198,7 +198,7 @@ def times_table(rows: Sequence[Row]) -> Table:
     return Table("Milliseconds; channels first or last, and the peer's quicker", columns, cells, range(3, 8))
 
 
-def targets_table(rows: Sequence[Row], on_gpu: bool) -> Table:
+def targets_table(rows: Sequence[GpuRow], on_gpu: bool) -> Table:
     cells = []
     for name, target, families in TARGETS:
         for dtype in dict.fromkeys(row.dtype for row in rows if row.family in families):
@@ -259,7 +259,7 @@ def main(
     output.line(f"OpenCL on {ours.device.name}, against {peer.name}")
     for problem in problems:
         for dtype in dtypes:
-            row = Row(format_descriptor(problem), family_of(problem), dtype)
+            row = GpuRow(format_descriptor(problem), family_of(problem), dtype)
             click.echo(f"{row.problem} {dtype}", err=True)
             draws = draws_for(problem, dtype)
             for layout in LAYOUTS:

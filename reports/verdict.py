@@ -6,8 +6,7 @@ from typing import Literal
 
 from .regression.compare import Comparison
 from .results.bench import BenchRun
-from .results.reading import Run, moment
-from .results.verify import VerifyRun
+from .results.reading import Run, VerifyRun, moment
 from .tables import Table
 
 Level = Literal["passed", "note", "unjudged", "failed"]
@@ -49,8 +48,15 @@ def judge_run(run: Run) -> Iterator[Statement]:
         yield Statement(
             "failed" if new else "passed" if run.checked else "unjudged", f"{run.backend}: {counts}."
         )
+        yield from (
+            Statement("failed" if run.checked else "unjudged", f"{run.backend}: not checked: {gap}.")
+            for gap in run.unchecked
+        )
         if run.unreached:
-            yield Statement("failed", f"{run.backend}: paths never reached: {', '.join(run.unreached)}.")
+            yield Statement(
+                "failed" if run.checked else "unjudged",
+                f"{run.backend}: paths never reached: {', '.join(run.unreached)}.",
+            )
     else:
         counts = f"{len(run.rows)} rows verified and timed, {len(run.failed)} failed"
         yield Statement(

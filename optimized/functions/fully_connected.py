@@ -8,7 +8,7 @@ import numpy as np
 from ...problems import Array, Linear, ProblemError
 from ..blocked import Blocked, Blocking, Tensor
 from ..calls import Call, Layout, check_floats, view_of
-from ..native.jobs import C, D, H, N, W
+from ..native.enums import C, D, H, N, W
 from ..planning.jobs import Job, Window
 from ..planning.request import Force
 from ..planning.views import Slot, View

@@ -11,7 +11,7 @@ from ...problems import Array, Conv, DTypeError, Padding, PerAxis, ProblemError,
 from ...problems.quantization import most_int8_terms, quantized_dtype, zero_point
 from ..blocked import Tensor
 from ..calls import Call, as_bits, check_operand, layout_of, view_of
-from ..native.jobs import Word
+from ..native.enums import Word
 from ..planning.request import Force
 from ..planning.views import Slot, View
 from ..routines import kernel

@@ -10,7 +10,7 @@ cython = [
   '-X', 'cdivision=True,wraparound=False,auto_pickle=False,boundscheck=@0@,nonecheck=@0@'.format(checked),
 ]
 generated = {}
-foreach name : ['jobs', 'kernels', 'launcher']
+foreach name : ['enums', 'kernels', 'launcher']
   generated += {
     name: custom_target(
       input: name + '.pyx',
@@ -26,7 +26,7 @@ if get_option('checked')
   sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
 endif
 
-py.extension_module('jobs', generated['jobs'], install: true, subdir: 'kernelgate/optimized/native')
+py.extension_module('enums', generated['enums'], install: true, subdir: 'kernelgate/optimized/native')
 
 numpy_headers = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
 py.extension_module(

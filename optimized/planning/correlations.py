@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from math import gcd
 
-from ..native.jobs import C, D, H, N, W
+from ..native.enums import C, D, H, N, W
 from .jobs import Job, Window
 from .shares import ceil_div
 from .views import View, put

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import ceil, prod
 
-from ..native.jobs import D, H, N, W
+from ..native.enums import D, H, N, W
 from .jobs import Job, Window
 from .request import Machine, Step
 from .shares import Division, ceil_div

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import product
 from math import ceil, prod
 
-from ..native.jobs import GROUP, C, D, H, N, Type, Word
+from ..native.enums import GROUP, C, D, H, N, Type, Word
 from . import cost
 from .jobs import Job
 from .packing import with_panels

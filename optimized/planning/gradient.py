@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import ceil, isqrt, prod
 
-from ..native.jobs import FILTER_ROW, GROUP, INPUT, C, D, H, W
+from ..native.enums import FILTER_ROW, GROUP, INPUT, C, D, H, W
 from . import cost
 from .jobs import Job, is_compact
 from .packing import with_panels

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from ...problems import Array
-from ..native.jobs import Type, Word
+from ..native.enums import Type, Word
 from .jobs import Job
 from .views import Slot, View
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from ...problems import Axis
-from ..native.jobs import Activation, C, D, Pooling, Word
+from ..native.enums import Activation, C, D, Pooling, Word
 from .views import Record, Slot, View
 
 

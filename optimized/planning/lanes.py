@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import ceil, prod
 
-from ..native.jobs import C, H, N, W, Word
+from ..native.enums import C, H, N, W, Word
 from . import cost
 from .integer import as_floats
 from .jobs import Job, Panels

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import isqrt
 
-from ..native.jobs import C, W
+from ..native.enums import C, W
 from . import cost
 from .direct import direct
 from .jobs import Job

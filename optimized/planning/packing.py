@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..native.jobs import GROUP, INPUT, C
+from ..native.enums import GROUP, INPUT, C
 from .cost import TASK, block_pixels, pixel_blocks, pixel_extents
 from .jobs import Job, Panels
 from .request import Machine, Step

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
 
-from ..native.jobs import Activation, C, D, H, N, Pooling, W
+from ..native.enums import Activation, C, D, H, N, Pooling, W
 from . import cost
 from .jobs import Job
 from .request import Machine, Step

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..native.jobs import C, D, H, N, Pooling, Type, W
+from ..native.enums import C, D, H, N, Pooling, Type, W
 from . import cost
 from .integer import as_floats
 from .jobs import Job, Panels

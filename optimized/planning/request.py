@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...problems import Array, Problem, ProblemError, check_choice
 from ...problems.axis import check_range, whole_number
-from ..native.jobs import FILTER_ROW, INPUT, C
+from ..native.enums import FILTER_ROW, INPUT, C
 from .jobs import Job
 from .shares import Division
 from .views import Slot

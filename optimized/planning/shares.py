@@ -8,7 +8,7 @@ from math import ceil, prod
 import numpy as np
 
 from ...problems import Array
-from ..native.jobs import FILTER_ROW, GROUP, INPUT, TASK_AXES, C, D, N
+from ..native.enums import FILTER_ROW, GROUP, INPUT, TASK_AXES, C, D, N
 from .views import PIXEL_AXES
 
 Span = tuple[int, int]

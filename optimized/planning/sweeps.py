@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import ceil, prod
 
-from ..native.jobs import C, D, H, N, Pooling, Type, W
+from ..native.enums import C, D, H, N, Pooling, Type, W
 from . import cost
 from .jobs import Job
 from .request import Machine, Step

@@ -6,7 +6,7 @@ from enum import IntEnum
 from math import prod
 from typing import Any
 
-from ..native.jobs import ABSENT, C, D, H, N, Type, W
+from ..native.enums import ABSENT, C, D, H, N, Type, W
 
 PIXEL_AXES = (N, D, H, W)
 

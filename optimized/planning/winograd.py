@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from math import ceil
 
-from ..native.jobs import GROUP, INPUT, C, H, N, W
+from ..native.enums import GROUP, INPUT, C, H, N, W
 from . import cost
 from .direct import channel_blocks, channel_parts, output_division
 from .gradient import UNPACKING, gradient_division

@@ -60,8 +60,12 @@ class Bound(ABC):
         is_summed = "batch" not in op.outputs[0].along
         for _, piece in self.call.pieces(("batch",)):
             given = piece.arrays | piece.options
-            operands = (transform(name, given[name]) if name in op.factors else given[name] for name in op.positional)
-            keywords = op.fixed_by(piece.problem) | {name: given[name] for name in self.passed_on if name in given}
+            operands = (
+                transform(name, given[name]) if name in op.factors else given[name] for name in op.positional
+            )
+            keywords = op.fixed_by(piece.problem) | {
+                name: given[name] for name in self.passed_on if name in given
+            }
             parts.append(self.definition(*operands, **keywords, **options))
             parts = [parts[0] + parts[1]] if is_summed and parts[1:] else parts
         return np.concatenate(parts) if parts[1:] else np.ascontiguousarray(parts[0])
@@ -107,6 +111,12 @@ def magnitude(array: Array) -> Array:
 
 def nonzero_sample(array: Array) -> Array:
     """Of the absolute values."""
-    spread = np.random.default_rng(0).integers(array.size, size=SAMPLE) if array.size > SAMPLE else slice(None)
+    spread = (
+        np.random.default_rng(0).integers(array.size, size=SAMPLE) if array.size > SAMPLE else slice(None)
+    )
     sizes = magnitude(array.flat[spread])
-    return sizes[sizes > 0] if sizes.any() or array.size <= SAMPLE else nonzero_sample(array[array != 0][:SAMPLE])
+    return (
+        sizes[sizes > 0]
+        if sizes.any() or array.size <= SAMPLE
+        else nonzero_sample(array[array != 0][:SAMPLE])
+    )

@@ -36,7 +36,9 @@ ALLOWANCES = {
     "ties_up": Allowance("precision", "rounds ties up"),
     "truncate": Allowance("precision", "truncates its result"),
     "fixed_point": Allowance("precision", "requantises in fixed point, with two roundings"),
-    "tanh_sigmoid": Allowance("precision", "takes the sigmoid from tanh, which costs small values their digits", "size"),
+    "tanh_sigmoid": Allowance(
+        "precision", "takes the sigmoid from tanh, which costs small values their digits", "size"
+    ),
     "pade_sigmoid": Allowance("precision", "approximates the sigmoid", "size"),
     "prescale": Allowance("precision", "scales each term of an average before it sums them", "size", True),
     "round_twice": Allowance("precision", "rounds twice", "size"),

@@ -64,7 +64,9 @@ class Finished(Bound):
             factor = np.maximum(magnitude(self.operands["multiply"]), 1) if "multiply" in self.operands else 1
             overflows = (partial + radius + self.addends) * factor * (1 + 4 * U) > LARGEST
             free = free | (overflows & ~np.isnan(self.value))
-        low, high, undecided = self._post_ops(low, high, contract, isinstance(radius, float) and self.leaves_room)
+        low, high, undecided = self._post_ops(
+            low, high, contract, isinstance(radius, float) and self.leaves_room
+        )
         free = free | undecided
         nan_too = self.may_be_nan(contract) | free
         if np.any(free):
@@ -80,7 +82,9 @@ class Finished(Bound):
             low = maybe_rounded(low, high, DTYPES[call.dtype], contract)[0]
         return [values, Admissible((low.astype(np.float32) > 0) & ~np.asarray(nan_too), high > 0)]
 
-    def _post_ops(self, low: Array, high: Array, contract: Contract, exact: bool) -> tuple[Array, Array, Mask]:
+    def _post_ops(
+        self, low: Array, high: Array, contract: Contract, exact: bool
+    ) -> tuple[Array, Array, Mask]:
         """(sum + bias) * multiply + add, and the outputs where only rounding decides between NaN and not."""
         storage, twice = DTYPES[self.call.dtype], "round_twice" in contract
         undecided: Mask = False
@@ -108,7 +112,9 @@ class Finished(Bound):
             if twice:
                 low, high = maybe_rounded(low, high, storage, contract)
         if rounds:  # scaling the bias first, or fusing the multiply with the add, moves the roundings around
-            slack = 2 * U * size + 2 * (SMALLEST_NORMAL if "flush_subnormals" in contract else SMALLEST_SUBNORMAL)
+            slack = 2 * U * size + 2 * (
+                SMALLEST_NORMAL if "flush_subnormals" in contract else SMALLEST_SUBNORMAL
+            )
             low, high = low - slack, high + slack
         if twice:  # an extra rounding can overflow, and infinities of both signs then make NaN
             undecided = undecided | ((np.isinf(low) | np.isinf(high)) & (low != high))

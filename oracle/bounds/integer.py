@@ -34,7 +34,11 @@ class Integer(Bound):
 
     def allowances(self) -> set[str]:
         rounding = {*_RULES, "fixed_point"} if self.call.result_dtype.itemsize == 1 else set()
-        return {"float_accumulate", "saturate_pairs"} | rounding | activation_allowances(self.call.options.get("activation"))
+        return (
+            {"float_accumulate", "saturate_pairs"}
+            | rounding
+            | activation_allowances(self.call.options.get("activation"))
+        )
 
     def radius(self, contract: Contract) -> Radius:
         call, radius = self.call, np.zeros(1)
@@ -54,7 +58,9 @@ class Integer(Bound):
 
     def admissible(self, contract: Contract) -> list[Admissible]:
         call, radius = self.call, self.radius(contract)
-        low, high = (self.value,) * 2 if isinstance(radius, float) else (self.value - radius, self.value + radius)
+        low, high = (
+            (self.value,) * 2 if isinstance(radius, float) else (self.value - radius, self.value + radius)
+        )
         if (scale := (call.arrays | call.options).get("scale")) is None:
             return [Admissible(low, high)]
         scale = np.asarray(scale, np.float32).astype(np.float64)
@@ -85,4 +91,6 @@ def _roundings(scaled: Array, scale: Array, zero: int, contract: Contract) -> li
     rules += [np.rint] if "only" not in contract or not (rules or results) else []
     shifted = scaled + zero
     in_float32 = shifted.astype(np.float32).astype(np.float64)
-    return results + [each for rule in rules for each in (rule(scaled) + zero, rule(shifted), rule(in_float32))]
+    return results + [
+        each for rule in rules for each in (rule(scaled) + zero, rule(shifted), rule(in_float32))
+    ]

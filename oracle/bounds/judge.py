@@ -49,7 +49,9 @@ class Judge:
             dimension, positions = rest
             if not len(positions):
                 return Verdict()
-            sample = self.call.mapped(dimension, len(positions), lambda array, axis: along(array, axis, positions))
+            sample = self.call.mapped(
+                dimension, len(positions), lambda array, axis: along(array, axis, positions)
+            )
             if (verdict := self._compare(outputs, contract, sample, {dimension: positions})).passed:
                 return verdict
         return self._compare(outputs, contract, self.call, {})
@@ -102,11 +104,15 @@ class Judge:
             return True
         for dimension in call.operation.outputs[0].along:
             size = geometry.sizes(call.problem)[dimension]
-            kept = max(1, size * _LOOKED_AT // prod(call.result_shape), size * 2**24 // max(call.problem.steps, 1))
+            kept = max(
+                1, size * _LOOKED_AT // prod(call.result_shape), size * 2**24 // max(call.problem.steps, 1)
+            )
             if kept < size and geometry.can_cut(call.problem, dimension):
                 call = call.mapped(dimension, kept, lambda array, axis: along(array, axis, slice(kept)))  # noqa: B023
         bound = self._whole if call is self.call else call.operation.bound(call, self._whole.outputs)
-        return bool(np.mean(~self._admissible(bound, contract)[0].admits(bound.short_of_a_term())) >= _LEAST_SEEN)
+        return bool(
+            np.mean(~self._admissible(bound, contract)[0].admits(bound.short_of_a_term())) >= _LEAST_SEEN
+        )
 
     def _open(self, contract: Contract) -> list[str]:
         return [name for name in ALLOWANCES if name in self._whole.allowances() - contract - self._implied]
@@ -118,11 +124,15 @@ class Judge:
         for index, bound in self._pieces(call, place):
             allowed = self._admissible(bound, contract)
             values = [each[index] for each in outputs]
-            values = [each if each.dtype.kind in "iub" else each.astype(np.float32, copy=False) for each in values]
+            values = [
+                each if each.dtype.kind in "iub" else each.astype(np.float32, copy=False) for each in values
+            ]
             for which, (got, bounds) in enumerate(zip(values, allowed, strict=True)):
                 if not (admitted := bounds.admits(got)).all():
                     wrong.setdefault(which, np.zeros(outputs[which].shape, bool))[index] = ~admitted
-                    examples.setdefault(which, _example(call.outputs[which].name, got, admitted, bounds, index))
+                    examples.setdefault(
+                        which, _example(call.outputs[which].name, got, admitted, bounds, index)
+                    )
             if not examples and (errors := bound.relative_errors(values[0], allowed[0])) is not None:
                 used = max(used or 0.0, float(errors.max()), -float(errors.min()))
                 lean = lean or bound.lean(errors, contract | self._implied)
@@ -137,7 +147,10 @@ class Judge:
         dimensions = call.operation.outputs[0].along
         for own, piece in call.pieces(tuple(name for name in dimensions if name not in place)):
             index = tuple((place | own).get(name, slice(None)) for name in dimensions)
-            yield index, self._whole if piece is self.call else call.operation.bound(piece, self._whole.outputs)
+            yield (
+                index,
+                self._whole if piece is self.call else call.operation.bound(piece, self._whole.outputs),
+            )
 
     def _admissible(self, bound: Bound, contract: Contract) -> list[Admissible]:
         contract |= self._implied
@@ -149,11 +162,15 @@ class Judge:
 
     @cached_property
     def _forms(self) -> list[tuple[str, Any, Any]]:
-        return [(each.name, each.shape(self.call.problem), each.dtype(self.call)) for each in self.call.outputs]
+        return [
+            (each.name, each.shape(self.call.problem), each.dtype(self.call)) for each in self.call.outputs
+        ]
 
     def _check_form(self, outputs: Any) -> str | None:
         if len(outputs) != len(self._forms):
-            return f"the result has {len(outputs)} parts; return {' and '.join(form[0] for form in self._forms)}"
+            return (
+                f"the result has {len(outputs)} parts; return {' and '.join(form[0] for form in self._forms)}"
+            )
         for output, (name, shape, dtype) in zip(outputs, self._forms, strict=True):
             if not isinstance(output, np.ndarray):
                 return f"{name} is {output!r:.60}, not an array"
@@ -169,5 +186,9 @@ def _example(name: str, got: Array, admitted: Array, bounds: Admissible, piece: 
     value, low, high = (f"{float(array[index]):.10g}" for array in (got, bounds.low, bounds.high))
     starts = [getattr(each, "start", 0) or 0 for each in piece] + [0] * len(index)
     position = ", ".join(str(start + each) for start, each in zip(starts, index, strict=False))
-    allowed = f"the only admissible value is {low}" if low == high else f"the admissible interval is [{low}, {high}]"
+    allowed = (
+        f"the only admissible value is {low}"
+        if low == high
+        else f"the admissible interval is [{low}, {high}]"
+    )
     return f"{name}[{position}] is {value}, but {allowed}"

@@ -46,9 +46,16 @@ class Sum(Finished):
         """abs(y) + sqrt(sum of squared terms): the size of a partial sum on sign-symmetric data."""
         call, finite = self.call, self.call.finite
         size: Array = np.abs(self.value) if finite else magnitude(self.value)
-        if finite and call.thin == 1 and call.terms >= _CONCENTRATED_TERMS and call.terms * size.size >= _COSTLY_STEPS:
+        if (
+            finite
+            and call.thin == 1
+            and call.terms >= _CONCENTRATED_TERMS
+            and call.terms * size.size >= _COSTLY_STEPS
+        ):
             return size + self.typical_sum  # so many independent squares lie close to their mean
-        squares = self.run(lambda _, array: np.square(array if finite else magnitude(array), dtype=np.float64))
+        squares = self.run(
+            lambda _, array: np.square(array if finite else magnitude(array), dtype=np.float64)
+        )
         size += np.sqrt(squares, out=squares)
         return size
 
@@ -64,7 +71,9 @@ class Sum(Finished):
     def core(self, contract: Contract) -> tuple[Interval, Radius, Mask]:
         radius = self.radius(contract)
         if "telling" in contract and not isinstance(radius, float):
-            usual = max(np.sqrt(np.square(magnitude(self.value)).mean()), sqrt(self.call.terms) * self.typical_term)
+            usual = max(
+                np.sqrt(np.square(magnitude(self.value)).mean()), sqrt(self.call.terms) * self.typical_term
+            )
             room = np.maximum(np.minimum(self.radius(STRICT), usual / 8), self.typical_term / 2)
             radius = np.minimum(radius, room)
         if isinstance(radius, float):
@@ -99,11 +108,18 @@ class Sum(Finished):
             return growth * U * (self.spread + addends if has_addends else self.spread)
         # Jeannerod and Rump: n u bounds a sum of n products in any order, for any n.
         sound = steps * (2 if truncating else 1) * (U * (self.absolute + addends) + SMALLEST_SUBNORMAL)
-        return np.minimum(sound, self._on_given_data(steps)) if call.nature == "given" and not truncating else sound
+        return (
+            np.minimum(sound, self._on_given_data(steps))
+            if call.nature == "given" and not truncating
+            else sound
+        )
 
     def _on_given_data(self, steps: int) -> Array:
         """Roundings that are independent, and the drift of those that may not be."""
-        factors, size = [self.call.arrays[name] for name in self.call.operation.factors], magnitude(self.value)
+        factors, size = (
+            [self.call.arrays[name] for name in self.call.operation.factors],
+            magnitude(self.value),
+        )
         partial = (self.absolute + size) / 2 + self.addends  # all the terms of one sign
         share = regularity(factors, self.call.terms, float(np.mean(self.largest_partial)) if size.size else 0)
         drifting = size + self.addends + share * (partial - size)
@@ -178,7 +194,9 @@ class Sum(Finished):
         ):
             if abs(total) > limit:
                 share = abs(total) / errors.size
-                return f"the errors lean {directions[int(total > 0)]}: their mean is {share:.2f} of the radius"
+                return (
+                    f"the errors lean {directions[int(total > 0)]}: their mean is {share:.2f} of the radius"
+                )
         return None
 
 
@@ -209,6 +227,12 @@ class Average(Shares):
         call, taps = self.call, self.call.problem.taps
         if call.nature != "exact" or call.quantum < SMALLEST_NORMAL * taps:
             return super().accumulation(contract)
-        if call.options.get("count_include_pad", True) and not call.problem.ceil_mode and taps.bit_count() == 1:
+        if (
+            call.options.get("count_include_pad", True)
+            and not call.problem.ceil_mode
+            and taps.bit_count() == 1
+        ):
             return 0.0
-        return super().accumulation(contract) if "prescale" in contract else (2 + U) * U * magnitude(self.value)
+        return (
+            super().accumulation(contract) if "prescale" in contract else (2 + U) * U * magnitude(self.value)
+        )

@@ -27,7 +27,9 @@ class Products(Sum):
 
     def radius(self, contract: Contract) -> Radius:
         radius = super().radius(contract)
-        if "strassen" in contract:  # it mixes rows and columns, so the largest values set every output's error
+        if (
+            "strassen" in contract
+        ):  # it mixes rows and columns, so the largest values set every output's error
             call = self.call
             first, second = (magnitude(call.arrays[name]).max(initial=0) for name in call.operation.factors)
             steps = call.operation.terms(call.problem) + 8
@@ -79,7 +81,9 @@ class Products(Sum):
         if is_exact:  # an error far below the quantum could vanish from the combination
             units = got * np.float32(1 / call.quantum)
             return (dimension, np.arange(0)) if np.array_equal(units, np.rint(units)) else None
-        edges = [edge + side for tile in _TILES for edge in (tile, (size - 1) // tile * tile) for side in (-1, 0)]
+        edges = [
+            edge + side for tile in _TILES for edge in (tile, (size - 1) // tile * tile) for side in (-1, 0)
+        ]
         return dimension, np.unique(np.array([0, -1, *edges, *random.integers(size, size=_SAMPLED)]) % size)
 
 
@@ -91,7 +95,9 @@ class Convolved(Products):
         self._padded_total = padded_total
 
     def allowances(self) -> set[str]:
-        return super().allowances() | {"fft"} | ({"winograd"} if is_winograd_shape(self.call.problem) else set())
+        return (
+            super().allowances() | {"fft"} | ({"winograd"} if is_winograd_shape(self.call.problem) else set())
+        )
 
     def radius(self, contract: Contract) -> Radius:
         radius = super().radius(contract)

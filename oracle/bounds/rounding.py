@@ -32,7 +32,9 @@ def round_ends(low: Array, high: Array, dtype: np.dtype[Any], contract: Contract
     for name, rule in (("truncate", _toward_zero), ("ties_away", _ties_away)):
         if name in contract and dtype != DTYPES["f32"]:
             below, above = rule(low, dtype), rule(high, dtype)
-            least, most = (below, above) if "only" in contract else (np.minimum(least, below), np.maximum(most, above))
+            least, most = (
+                (below, above) if "only" in contract else (np.minimum(least, below), np.maximum(most, above))
+            )
     if "flush_subnormals" in contract:
         tiny = smallest_normal(dtype)
         least = np.where((low > 0) & (low < tiny), 0, least)

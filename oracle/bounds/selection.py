@@ -45,7 +45,10 @@ class Maximum(Finished):
             return super().admissible(contract)
         winners = Winners(self.call, contract)
         self.value = self.__dict__.get("value", winners.maxima)
-        return [*super().admissible(contract), Admissible(winners.first, winners.first, others=winners.admits)]
+        return [
+            *super().admissible(contract),
+            Admissible(winners.first, winners.first, others=winners.admits),
+        ]
 
 
 class Routed(Sum):

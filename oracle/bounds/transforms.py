@@ -46,16 +46,24 @@ def amplification(outputs: int, taps: int, power: int) -> float:
 
 def winograd_radius(sums: Sum) -> Array:
     call, (first, second) = sums.call, sums.call.operation.factors
-    is_gradient = "batch" not in call.operation.outputs[0].along  # it sums over tiles of dy, which is the filter
-    peaks = {name: np.maximum(_over_planes(call.arrays[name], np.inf), SMALLEST_NORMAL) for name in (first, second)}
+    is_gradient = (
+        "batch" not in call.operation.outputs[0].along
+    )  # it sums over tiles of dy, which is the filter
+    peaks = {
+        name: np.maximum(_over_planes(call.arrays[name], np.inf), SMALLEST_NORMAL) for name in (first, second)
+    }
     power = 2 if call.symmetric else 1
-    is_irregular = call.nature == "given" and regularity([call.arrays[first], call.arrays[second]], call.terms, 0) < 0.01
+    is_irregular = (
+        call.nature == "given" and regularity([call.arrays[first], call.arrays[second]], call.terms, 0) < 0.01
+    )
     radii = []
     for tile in _TILES:
         tiles = prod(size // tile + 2 for size in call.problem.output_size) if is_gradient else 1
         totals = {first: tiles * peaks[first] ** power, second: peaks[second] ** power}
         if is_gradient and call.thin > 1:  # most tiles are empty
-            totals[first] = np.minimum(totals[first], _TILES_OVER_A_PIXEL * _over_planes(call.arrays[first], power) ** power)
+            totals[first] = np.minimum(
+                totals[first], _TILES_OVER_A_PIXEL * _over_planes(call.arrays[first], power) ** power
+            )
         channels = _between_planes(sums, totals)
         steps = channels.call.operation.terms(channels.call.problem) * tiles + _TRANSFORM_ROUNDINGS
         steps = min(steps, 4 * call.terms + _TRANSFORM_ROUNDINGS)
@@ -69,7 +77,9 @@ def winograd_radius(sums: Sum) -> Array:
 def fft_radius(sums: Sum) -> Array:
     """Each of the three transforms errs by about u log2(size) of its plane's norm; the channels then add up."""
     call = sums.call
-    norms = _between_planes(sums, {name: _over_planes(call.arrays[name], 2) for name in call.operation.factors})
+    norms = _between_planes(
+        sums, {name: _over_planes(call.arrays[name], 2) for name in call.operation.factors}
+    )
     size = 2 * prod(max(axis.size, axis.padded, 1) for axis in call.problem.axes)
     channels = norms.call.terms
     growth = 3 * log2(size) + (sums.confidence if call.symmetric else channels)

@@ -14,7 +14,11 @@ _BULKY_ELEMENTS = 2**21  # past this, gaps between elements and repeated calls c
 
 
 def draw_case(
-    choose: Choices, capability: Capability, dtypes: tuple[str, ...], effort: float = 1.0, large: Large | None = None
+    choose: Choices,
+    capability: Capability,
+    dtypes: tuple[str, ...],
+    effort: float = 1.0,
+    large: Large | None = None,
 ) -> Case:
     op, geometry = capability.operation, capability.operation.geometry
     draft: Draft = {"dtype": choose.pick(dtypes), "threads": None}
@@ -63,7 +67,9 @@ def _layouts(choose: Choices, op: Operation, is_bulky: bool) -> Draft:
 
 def large_kinds(capability: Capability) -> list[Large]:
     """One round: every kind first, so that all come early, and then the further turns of the usual ones."""
-    kinds = [kind for kind in capability.operation.geometry.large() if kind.keyword in {"", *capability.named}]
+    kinds = [
+        kind for kind in capability.operation.geometry.large() if kind.keyword in {"", *capability.named}
+    ]
     return [kind for turn in range(max(each.turns for each in kinds)) for kind in kinds if turn < kind.turns]
 
 
@@ -71,8 +77,15 @@ def cut_down(case: Case, capability: Capability, most_work: float) -> Case:
     """With its largest sizes halved, as far as the declaration allows."""
     while work(case.problem) > most_work:
         sizes = case.sizes
-        halves = (case.resized({key: sizes[key] // 2}) for key in sorted(sizes, key=lambda key: -sizes[key]) if sizes[key] > 3)
-        smaller = next((each for each in map(capability.conform, halves) if work(each.problem) < work(case.problem)), None)
+        halves = (
+            case.resized({key: sizes[key] // 2})
+            for key in sorted(sizes, key=lambda key: -sizes[key])
+            if sizes[key] > 3
+        )
+        smaller = next(
+            (each for each in map(capability.conform, halves) if work(each.problem) < work(case.problem)),
+            None,
+        )
         if smaller is None:
             break
         case = smaller
@@ -83,9 +96,13 @@ def call_before(case: Case, capability: Capability) -> Case:
     """The case with one thing changed: a cache whose key lacks that thing takes the two for the same."""
     op, change, plain = case.operation, case["changed"], case.but(changed=None, calls="once")
     if dimension := op.geometry.dimensions.get(change):
-        others = [op.geometry.changed(plain, change, lambda value: value + (1 if value <= dimension.least else -1))]
+        others = [
+            op.geometry.changed(plain, change, lambda value: value + (1 if value <= dimension.least else -1))
+        ]
     else:
-        values = {"seed": [case["seed"] + 1], "dtype": capability.dtypes}.get(change) or [*op.settings[change].odds]
+        values = {"seed": [case["seed"] + 1], "dtype": capability.dtypes}.get(change) or [
+            *op.settings[change].odds
+        ]
         turn = case["seed"] % len(values)
         others = [plain.but({change: value}) for value in (*values[turn:], *values[:turn])]
     return next((each for each in map(capability.conform, others) if each != plain), plain)

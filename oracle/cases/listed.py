@@ -27,10 +27,17 @@ def ops_of(workload: Workload) -> list[str]:
     ]
 
 
-def case_for(op: Operation, dtype: str, problem: Any, options: Iterable[tuple[str, Any]], **settings: Any) -> Case:
+def case_for(
+    op: Operation, dtype: str, problem: Any, options: Iterable[tuple[str, Any]], **settings: Any
+) -> Case:
     """On random data. Options that belong to another pass over the same layer are dropped."""
-    check_size(problem, op.geometry.write(problem))
-    draft = {"dtype": dtype, "problem": op.geometry.own(problem) or problem, "data": "random", "placement": "end"}
+    check_size(problem)
+    draft = {
+        "dtype": dtype,
+        "problem": op.geometry.own(problem) or problem,
+        "data": "random",
+        "placement": "end",
+    }
     for name, value in options:
         if name in op.keywords and value is not None:
             draft[name] = op.keywords[name].describe(value)
@@ -53,7 +60,9 @@ def exact_twin(case: Case) -> Case:
     return case.but(placement="start", data=kind)
 
 
-def telling_cases(case: Case, contract: Contract, judge_of: Callable[[Case], Judge] | None = None) -> list[Case]:
+def telling_cases(
+    case: Case, contract: Contract, judge_of: Callable[[Case], Judge] | None = None
+) -> list[Case]:
     """The case on data where one lost term fails under this contract; none if there is no such data.
 
     A long sum may have to be thinned. Then there is a case for each part, or for enough of them that a term
@@ -61,9 +70,14 @@ def telling_cases(case: Case, contract: Contract, judge_of: Callable[[Case], Jud
     """
     op, judge_of = case.operation, judge_of or (lambda each: Judge(each.call()))
     terms, outputs = op.terms(case.problem), prod(op.outputs[0].shape(case.problem))
-    tries = [case, *(case.but(data="unit", thin=4**power) for power in range(max(terms, 1).bit_length() // 2 + 1))]
+    tries = [
+        case,
+        *(case.but(data="unit", thin=4**power) for power in range(max(terms, 1).bit_length() // 2 + 1)),
+    ]
     for each in tries:
-        redraws = (each.but(seed=case["seed"] + draw) for draw in range(_REDRAWS if outputs < _FEW_OUTPUTS else 1))
+        redraws = (
+            each.but(seed=case["seed"] + draw) for draw in range(_REDRAWS if outputs < _FEW_OUTPUTS else 1)
+        )
         if found := next((one for one in redraws if judge_of(one).sees_a_term(contract)), None):
             rows = max(prod(op.tensors[op.factors[0]].shape(case.problem)) // max(terms, 1), 1)
             parts = min(found["thin"], max(_LEAST_PARTS, _COVERINGS * found["thin"] // rows))

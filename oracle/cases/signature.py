@@ -12,13 +12,19 @@ from ..model.formats import dtype_names
 from ..model.geometry import Rule, listed, one_of
 from ..model.operation import OPERATIONS, Operation, operation
 
-_SWITCH: Rule = (lambda value: not isinstance(value, list | tuple) and value in (True, False), "True or False")
+_SWITCH: Rule = (
+    lambda value: not isinstance(value, list | tuple) and value in (True, False),
+    "True or False",
+)
 _RULES: dict[str, Rule] = {
     "dtypes": (lambda value: all(map(dtype_names, listed(value))), ""),
     "contract": (lambda value: not check_contract(value), ""),  # type: ignore[func-returns-value]
     "layout": one_of("any", *DECLARED_LAYOUTS),
     "arrays": one_of("numpy", "torch", single=True),
-    "device": (lambda value: isinstance(value, str) or type(value).__name__ == "device", 'a name, such as "cuda"'),
+    "device": (
+        lambda value: isinstance(value, str) or type(value).__name__ == "device",
+        'a name, such as "cuda"',
+    ),
     "align": one_of(*(2**power for power in range(13)), single=True),
     "empty": _SWITCH,
     "finite": _SWITCH,
@@ -37,7 +43,9 @@ def capability_of(op: str, function: Callable[..., Any], paths: tuple[str, ...] 
     named, required, idle = _read_signature(operation(op), function)
     capability = Capability(op, named, required, declared, paths, idle)
     if not capability.dtypes:
-        raise GateError(f"the declaration of {op} leaves it no dtype; give some of {', '.join(operation(op).dtypes)}")
+        raise GateError(
+            f"the declaration of {op} leaves it no dtype; give some of {', '.join(operation(op).dtypes)}"
+        )
     return capability
 
 
@@ -48,12 +56,16 @@ def _check_declaration(declared: dict[str, Any]) -> None:
             raise GateError(f"supports() has no keyword {keyword!r}; use {', '.join(rules)}")
         is_empty = keyword != "contract" and not listed(value)
         if is_empty or not rules[keyword][0](value):
-            raise GateError(f"{keyword} is {value!r}; give {'at least one value' if is_empty else rules[keyword][1]}")
+            raise GateError(
+                f"{keyword} is {value!r}; give {'at least one value' if is_empty else rules[keyword][1]}"
+            )
     if str(declared.get("device", "cpu")) != "cpu" and declared.get("arrays") != "torch":
         raise GateError('only tensors can be put on a device; add arrays="torch", or leave the device out')
 
 
-def _read_signature(op: Operation, function: Callable[..., Any]) -> tuple[frozenset[str], frozenset[str], tuple[str, ...]]:
+def _read_signature(
+    op: Operation, function: Callable[..., Any]
+) -> tuple[frozenset[str], frozenset[str], tuple[str, ...]]:
     common = {*op.fixed, *(name for name, each in op.keywords.items() if each.role == "option")}
     try:
         parameters = list(inspect.signature(function).parameters.values())

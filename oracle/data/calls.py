@@ -20,14 +20,22 @@ def _draw_thin(choose: Choices, draft: Draft, capability: Capability) -> int:
 
 # Of the first operand's values, one in `thin` is kept. Each is kept in exactly one `part`.
 THINNING = (
-    Setting("thin", 1, also=range(1, 2**41), draw=_draw_thin, traits=(resets("thin", "on dense data", "thin", 1, is_size=True),)),
+    Setting(
+        "thin",
+        1,
+        also=range(1, 2**41),
+        draw=_draw_thin,
+        traits=(resets("thin", "on dense data", "thin", 1, is_size=True),),
+    ),
     Setting("part", 0, also=range(2**41), fit=lambda part, draft, _: part % draft["thin"]),
 )
 
 
 def thin_out(case: Case, array: Array, zero: int = 0) -> None:
     if case["thin"] > 1:
-        array[Stream(case["seed"] + 1).signed(array.shape, 31) % min(case["thin"], 2**30) != case["part"]] = zero
+        array[Stream(case["seed"] + 1).signed(array.shape, 31) % min(case["thin"], 2**30) != case["part"]] = (
+            zero
+        )
 
 
 def typical_terms(case: Case) -> int:
@@ -36,7 +44,9 @@ def typical_terms(case: Case) -> int:
 
 def repeat_for_layouts(case: Case, arrays: dict[str, Array]) -> bool:
     """Returns whether any operand has a layout that repeats its values."""
-    repeats = {name: layout for name, layout in case.layouts.items() if layout in REPEATING and name in arrays}
+    repeats = {
+        name: layout for name, layout in case.layouts.items() if layout in REPEATING and name in arrays
+    }
     arrays |= {name: repeat_as(layout, arrays[name]) for name, layout in repeats.items()}
     return bool(repeats)
 

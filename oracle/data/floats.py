@@ -43,12 +43,16 @@ def floats(special_percent: int = 24, others: Fill | None = None, derived: Fill 
     def draw_special(choose: Choices, *_: Any) -> str | None:
         return choose.weighted(SPECIALS) if choose.chance(special_percent) else None
 
-    ordinary = resets("magnitude", "on values of ordinary size", "data", "exact", ("subnormal", "huge", "range"))
+    ordinary = resets(
+        "magnitude", "on values of ordinary size", "data", "exact", ("subnormal", "huge", "range")
+    )
     settings = (
         Setting("data", "exact", _KINDS, draw=draw_kind, traits=(ordinary,)),
         *THINNING,
         Setting("special", None, SPECIALS, draw=draw_special, fit=_fit_special, traits=(_NO_SPECIAL,)),
-        Setting("special_in", also=None, draw=_draw_target, fit=lambda name, draft, _: draft["special"] and name),
+        Setting(
+            "special_in", also=None, draw=_draw_target, fit=lambda name, draft, _: draft["special"] and name
+        ),
     )
     plain = ("small", "exact", "positive", "wide", "random")
     return Data(settings, lambda case: _build(case, others, derived), _most_telling, plain)
@@ -64,7 +68,9 @@ def _most_telling(dtype: str) -> str:
 
 def _draw_target(choose: Choices, draft: Draft, capability: Capability) -> str | None:
     names = capability.operation.positional
-    return draft["special"] and choose.pick((*names * 2, names[-1], *(name for name in _ADDED if draft.get(name))))
+    return draft["special"] and choose.pick(
+        (*names * 2, names[-1], *(name for name in _ADDED if draft.get(name)))
+    )
 
 
 def _fit_special(special: str | None, draft: Draft, capability: Capability) -> str | None:
@@ -75,7 +81,9 @@ def _fit_special(special: str | None, draft: Draft, capability: Capability) -> s
 
 def _build(case: Case, others: Fill | None, derived: Fill | None) -> Call:
     stream, op, special = Stream(case["seed"]), case.operation, case["special"]
-    arrays, quantum = (_real_operands(case, stream), 0.0) if case["data"] in _REAL else _exact_operands(case, stream)
+    arrays, quantum = (
+        (_real_operands(case, stream), 0.0) if case["data"] in _REAL else _exact_operands(case, stream)
+    )
     thin_out(case, arrays[op.factors[0]])
     if others:
         others(case, stream, arrays)
@@ -102,7 +110,9 @@ def _epilogue_operands(case: Case) -> list[tuple[str, Shape, np.dtype[Any]]]:
     for name in _ADDED:
         if form := case[name]:
             is_f32 = form == "f32" if name == "bias" else case["post_f32"]
-            operands.append((name, shape if form == "full" else shape[1:2], DTYPES["f32" if is_f32 else case.dtype]))
+            operands.append(
+                (name, shape if form == "full" else shape[1:2], DTYPES["f32" if is_f32 else case.dtype])
+            )
     return operands
 
 
@@ -115,7 +125,9 @@ def _exact_operands(case: Case, stream: Stream) -> tuple[dict[str, Array], float
     repeats = case[f"{op.factors[0]}.layout"] in ("broadcast", "uniform")  # which can undo the thinning
     terms = max(most_terms(op.terms(case.problem), 1 if repeats else case["thin"]), 1)
     same_sign = kind in ("positive", "negative")
-    growth = (typical_terms(case).bit_length() - 1) // (1 if same_sign else 2)  # of a sum over a term, in bits
+    growth = (typical_terms(case).bit_length() - 1) // (
+        1 if same_sign else 2
+    )  # of a sum over a term, in bits
     addends = bool(case["bias"]) + bool(case["add"])
     room = _ACCUMULATOR_BITS - (terms + (addends << growth) - 1).bit_length()
     room -= _MULTIPLIER_BITS * bool(case["multiply"])

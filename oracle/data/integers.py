@@ -12,7 +12,16 @@ from .calls import THINNING, plain_options, repeat_for_layouts, thin_out
 from .stream import Stream, scaled
 
 _FULL_RANGE_TERMS = 2**15  # of 255 * 128 each: with any bias drawn here, the sum stays inside s32
-_KINDS = {"small": 15, "7bit": 25, "exact": 20, "random": 10, "extreme": 12, "positive": 17, "sparse": 5, "unit": 1}
+_KINDS = {
+    "small": 15,
+    "7bit": 25,
+    "exact": 20,
+    "random": 10,
+    "extreme": 12,
+    "positive": 17,
+    "sparse": 5,
+    "unit": 1,
+}
 # Full-range and 7-bit weights are separate, or a kernel that saturates 16-bit pairs would hide all else.
 _BITS = {"small": (2, 2), "sparse": (0, 0), "unit": (0, 0), "7bit": (7, 6)}
 

@@ -28,10 +28,16 @@ class Handover:
         mirror = window.new_empty(lead + len(window), device=self._device)[lead:].copy_(window)
         self._mirrors.append((slot.window, mirror))
         offset = (lead + slot.offset) // slot.array.itemsize
-        return tensor.new_empty(0, device=self._device).set_(mirror.untyped_storage(), offset, tensor.shape, tensor.stride())
+        return tensor.new_empty(0, device=self._device).set_(
+            mirror.untyped_storage(), offset, tensor.shape, tensor.stride()
+        )
 
     def option(self, value: Any) -> Any:
-        return to_torch(np.empty(0, value), "cpu").dtype if self._is_torch and isinstance(value, np.dtype) else value
+        return (
+            to_torch(np.empty(0, value), "cpu").dtype
+            if self._is_torch and isinstance(value, np.dtype)
+            else value
+        )
 
     def finish(self) -> None:
         """Waits for all of the device's work, and brings back what it did to each window."""

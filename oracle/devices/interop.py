@@ -49,7 +49,10 @@ def copy_like(example: Any, values: Any) -> Any:
     like = to_numpy(example)
     values = np.asarray(values).astype(like.dtype).reshape(like.shape)
     if hasattr(example, "new_empty_strided"):
-        source, copy = to_torch(values.reshape(-1), "cpu").reshape(like.shape), example.new_empty_strided(like.shape, example.stride())
+        source, copy = (
+            to_torch(values.reshape(-1), "cpu").reshape(like.shape),
+            example.new_empty_strided(like.shape, example.stride()),
+        )
         distinct = tuple(slice(None if step else 1) for step in example.stride())
         copy[distinct] = source[distinct]
         return copy.requires_grad_(example.requires_grad)

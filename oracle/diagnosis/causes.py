@@ -40,9 +40,13 @@ def _probes(plain: Case, failure: Failure) -> Iterator[Case]:
     kinds, draws = plain.operation.data.plain, _DRAWS if work(plain.problem) < _CHEAP_WORK else 1
     yield from (plain.but(data=kind, seed=seed) for seed in range(min(draws, 2)) for kind in kinds)
     for seed in range(draws):
-        parts = telling_cases(plain.but(data="unit", seed=seed), widened(failure.contract, failure.excuses[0]))
+        parts = telling_cases(
+            plain.but(data="unit", seed=seed), widened(failure.contract, failure.excuses[0])
+        )
         yield from parts[:_MOST_PARTS]
-        yield plain.but(data="random", seed=seed, thin=max(plain.operation.terms(plain.problem) // _FEW_TERMS, 1))
+        yield plain.but(
+            data="random", seed=seed, thin=max(plain.operation.terms(plain.problem) // _FEW_TERMS, 1)
+        )
 
 
 def _is_confirmed(name: str, own: list[Failure], plain: Case, fails: Fails) -> bool:
@@ -59,7 +63,9 @@ def _is_confirmed(name: str, own: list[Failure], plain: Case, fails: Fails) -> b
 def _nearly_empty(plain: Case) -> Iterator[Case]:
     """Without post-ops, so that a sum of no terms is 0. Small images grow, to have room for such sums."""
     op = plain.operation
-    bare = plain.but({each.name: each.default for each in op.options if each.name != "accuracy"}, data="random")
+    bare = plain.but(
+        {each.name: each.default for each in op.options if each.name != "accuracy"}, data="random"
+    )
     grown = op.geometry.changed(bare, "size", lambda size: max(size, _ROOMY))
     for seed in range(_DRAWS):
         case = (bare, grown)[seed % 2]

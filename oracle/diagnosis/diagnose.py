@@ -46,7 +46,9 @@ class Diagnosis:
             if failure.kind == "wrong":
                 failure = origin = with_cause(failure, self.failing)
             if keeps and not notes:
-                shrinker = Shrinker(failure, capability, self._same_as(failure, keeps), self._shrink_deadline(failure))
+                shrinker = Shrinker(
+                    failure, capability, self._same_as(failure, keeps), self._shrink_deadline(failure)
+                )
                 if not (is_smallest := shrinker.run()):
                     notes.append("shrinking ran out of time, so a smaller case may show the same fault")
                 failure = self._settled(shrinker.best, origin, notes)
@@ -67,7 +69,10 @@ class Diagnosis:
     def _shrink_deadline(self, failure: Failure) -> float:
         is_slow = not self._sandbox.restarts_cheaply or work(failure.case.problem) > _LARGE_WORK
         share = max(_LEAST_SHRINK_SECONDS, (self._sandbox.deadline - time.time()) / 3)
-        return min(time.time() + min(_SLOW_SHRINK_SECONDS if is_slow else _SHRINK_SECONDS, share), self._sandbox.deadline - 0.3)
+        return min(
+            time.time() + min(_SLOW_SHRINK_SECONDS if is_slow else _SHRINK_SECONDS, share),
+            self._sandbox.deadline - 0.3,
+        )
 
     def _cures(self, failure: Failure) -> Iterator[tuple[str, str]]:
         """A size is named at its threshold, where that is just below it."""
@@ -75,9 +80,17 @@ class Diagnosis:
         for name in capability.traits_of(case):
             trait, geometry = case.operation.traits[name], case.operation.geometry
             changes = [(trait.passes, trait.remove(case))]
-            for key in (key for key, size in case.sizes.items() if trait.is_size and changes[-1][1].sizes[key] < size):
+            for key in (
+                key for key, size in case.sizes.items() if trait.is_size and changes[-1][1].sizes[key] < size
+            ):
                 below = case.sizes[key] - 1
-                changes.insert(0, (f"with {geometry.dimensions[dimension_of(key)].phrase.format(f'{below:,}')}", case.resized({key: below})))
+                changes.insert(
+                    0,
+                    (
+                        f"with {geometry.dimensions[dimension_of(key)].phrase.format(f'{below:,}')}",
+                        case.resized({key: below}),
+                    ),
+                )
             for words, plainer in changes:
                 if capability.conform(plainer) == plainer != case or words == trait.passes:
                     self._forget(failure)
@@ -95,7 +108,12 @@ class Diagnosis:
                 declaration = ", ".join(f"{name}={value!r}" for name, value in usual.items())
                 yield f"it passes with {declaration}; if the kernel is meant only for that: @kernelgate.supports({declaration})"
         is_steady = failure.kind == "wrong" and not case["changed"]
-        if is_steady and "threads" not in capability.named and case["team"] != 1 and not self.failing(case.but(team=1)):
+        if (
+            is_steady
+            and "threads" not in capability.named
+            and case["team"] != 1
+            and not self.failing(case.but(team=1))
+        ):
             yield "it passes when OpenMP has one thread"
 
     def _forget(self, failure: Failure) -> None:
@@ -112,8 +130,14 @@ class Diagnosis:
         if self._sandbox.restarts_cheaply:
             self._sandbox.restart()
         is_fatal = failure.kind == "crash" and failure.cause is None
-        repeats = [self.failing(case) for _ in range(1 if is_fatal or work(case.problem) > _LARGE_WORK else _REPEATS)]
-        if failure.kind != "unstable" and all(repeats) and len({each.message for each in repeats if each}) == 1:
+        repeats = [
+            self.failing(case) for _ in range(1 if is_fatal or work(case.problem) > _LARGE_WORK else _REPEATS)
+        ]
+        if (
+            failure.kind != "unstable"
+            and all(repeats)
+            and len({each.message for each in repeats if each}) == 1
+        ):
             return repeats[0] or failure
         if again := self.failing(case.but(calls="many")):
             return replace(again, kind="unstable" if again.wrong is not None else again.kind)
@@ -121,18 +145,24 @@ class Diagnosis:
             # Damage to the heap kills the process during a later, innocent call.
             if culprit := self.failing(earlier.but(calls="many")):
                 return culprit
-        changes = case.operation.settings["changed"].also if self._sandbox.restarts_cheaply and not is_fatal else ()
+        changes = (
+            case.operation.settings["changed"].also if self._sandbox.restarts_cheaply and not is_fatal else ()
+        )
         for change in changes:  # type: ignore[union-attr]
             if all(self._afresh(case.but(changed=change)) for _ in range(2)):
                 return self._afresh(case.but(changed=change)) or failure
-        notes.append("it did not fail again in 40 more calls: suspect a race, or state that earlier calls left")
+        notes.append(
+            "it did not fail again in 40 more calls: suspect a race, or state that earlier calls left"
+        )
         return replace(failure, kind="unstable", cause="did not repeat")
 
     def _afresh(self, case: Case) -> Failure | None:
         self._sandbox.restart()
         return self.failing(case)
 
-    def _same_as(self, failure: Failure, keeps: Callable[[Failure], bool]) -> Callable[[Case], Failure | None]:
+    def _same_as(
+        self, failure: Failure, keeps: Callable[[Failure], bool]
+    ) -> Callable[[Case], Failure | None]:
         is_explained = failure.cause in ALLOWANCES
 
         def fails(case: Case) -> Failure | None:
@@ -141,10 +171,20 @@ class Diagnosis:
             if other is None or family(other.kind) != family(failure.kind) or not keeps(other):
                 return None
             if is_explained:
-                return replace(other, cause=failure.cause) if other.excuses[:1] == failure.excuses[:1] and failure.cause in other.excuses else None
+                return (
+                    replace(other, cause=failure.cause)
+                    if other.excuses[:1] == failure.excuses[:1] and failure.cause in other.excuses
+                    else None
+                )
             # A plain bug must not turn into a rounding that a true cause explains.
-            is_same = other.cause == failure.cause and (failure.kind == "unstable" or bool(failure.excuses) or not self._is_explicable(other))
-            return replace(other, kind="unstable" if failure.kind == "unstable" else other.kind) if is_same else None
+            is_same = other.cause == failure.cause and (
+                failure.kind == "unstable" or bool(failure.excuses) or not self._is_explicable(other)
+            )
+            return (
+                replace(other, kind="unstable" if failure.kind == "unstable" else other.kind)
+                if is_same
+                else None
+            )
 
         return fails
 

@@ -59,7 +59,9 @@ class Failure:
 Result = Passed | Skipped | Failure
 
 
-def judged(case: Case, judge: Judge, result: Any, contract: Contract, kind: str = "wrong", lead: str = "") -> Passed | Failure:
+def judged(
+    case: Case, judge: Judge, result: Any, contract: Contract, kind: str = "wrong", lead: str = ""
+) -> Passed | Failure:
     verdict = judge(result, contract)
     if verdict.message is None:
         return Passed(verdict.budget_used)
@@ -117,7 +119,9 @@ class Examiner:
             return Failure(case, outcome.kind, outcome.message, outcome.cause)
         kind = "unstable" if len(outcome.results) > 1 else "wrong"
         results = [(each, "") for each in outcome.results]
-        results += [(outcome.returned, "out is right, but not what is returned: ")] * (outcome.returned is not None)
+        results += [(outcome.returned, "out is right, but not what is returned: ")] * (
+            outcome.returned is not None
+        )
         for each, lead in results:
             if isinstance(result := judged(case, judge, each, self.contract(case), kind, lead), Failure):
                 break
@@ -128,13 +132,21 @@ class Examiner:
 
         Before a problem far larger than any so far, some in between measure how fast the kernel is.
         """
-        capability, pace, geometry = self.capability(case), self.sandbox.paces[case.op], case.operation.geometry
+        capability, pace, geometry = (
+            self.capability(case),
+            self.sandbox.paces[case.op],
+            case.operation.geometry,
+        )
         if case.op not in self._warmed:
             self._warmed.add(case.op)
-            if hang := self._rehearse(capability.conform(Case(case.op, case.dtype, geometry.read(geometry.plainest)))):
+            if hang := self._rehearse(
+                capability.conform(Case(case.op, case.dtype, geometry.read(geometry.plainest)))
+            ):
                 return hang
         reached = -1
-        while reached < pace.largest_work and work(case.problem) > max(_LEAST_RAMPED, _RAMP * pace.largest_work):
+        while reached < pace.largest_work and work(case.problem) > max(
+            _LEAST_RAMPED, _RAMP * pace.largest_work
+        ):
             reached = pace.largest_work
             step = _RAMP * max(reached, 100)
             if is_wary and reached > _LEAST_RAMPED and step > pace.affordable_work:

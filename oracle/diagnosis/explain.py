@@ -22,7 +22,13 @@ def finding_of(
     origin: Failure | None = None,
 ) -> Finding:
     """`origin` is the failure before shrinking. `cures` has, for each trait, the change that was seen to pass."""
-    case, kind, cause, cures, origin = failure.case, failure.kind, failure.cause, cures or {}, origin or failure
+    case, kind, cause, cures, origin = (
+        failure.case,
+        failure.kind,
+        failure.cause,
+        cures or {},
+        origin or failure,
+    )
     lines = [failure.message, *notes]
     if cause in ALLOWANCES:
         kind = ALLOWANCES[cause].kind
@@ -38,7 +44,9 @@ def finding_of(
         lines += _whereabouts(failure, origin)
     if cures:
         lines.append(f"it passes {'; '.join(cures.values())}")
-    declarations = [text for name, trait in case.operation.traits.items() if name in cures and (text := trait.declaration)]
+    declarations = [
+        text for name, trait in case.operation.traits.items() if name in cures and (text := trait.declaration)
+    ]
     if kind in ("wrong", "crash") and declarations:
         lines.append(f"if the kernel is not meant for this: @kernelgate.supports({declarations[0]})")
     return Finding(
@@ -64,9 +72,13 @@ def _whereabouts(failure: Failure, origin: Failure) -> list[str]:
     assert failure.wrong is not None
     where = describe_location(failure.case, failure.wrong)
     first = None if origin.wrong is None else describe_location(origin.case, origin.wrong)
-    lines = [f"where: {where}"] * bool(where) + [f"where, before shrinking: {first}"] * (first not in (None, where))
+    lines = [f"where: {where}"] * bool(where) + [f"where, before shrinking: {first}"] * (
+        first not in (None, where)
+    )
     if failure.values.itemsize > 1 and failure.case["special"] not in ("nan_bits", "scattered"):
         bits = failure.values.view(f"u{failure.values.itemsize}")[failure.wrong]
         if (bits == np.iinfo(bits.dtype).max).all():
-            lines.append("these hold the gate's poison: they were never written, or come from memory that was not")
+            lines.append(
+                "these hold the gate's poison: they were never written, or come from memory that was not"
+            )
     return lines

@@ -18,7 +18,30 @@ Pattern = dict[str, int]  # such as {"output channels: only the last": 3, "all 0
 
 _VALUES = {"all 0": lambda values: values == 0, "all NaN": np.isnan}
 _NEAR, _NEAR_OPTION, _MIXED = 17, 4, 24
-_FAR = (31, 32, 33, 47, 48, 63, 64, 65, 96, 100, 127, 128, 129, 200, 255, 256, 257, 512, 1000, 1024, 2049, 4096)
+_FAR = (
+    31,
+    32,
+    33,
+    47,
+    48,
+    63,
+    64,
+    65,
+    96,
+    100,
+    127,
+    128,
+    129,
+    200,
+    255,
+    256,
+    257,
+    512,
+    1000,
+    1024,
+    2049,
+    4096,
+)
 _MOST_WORK, _SURVEY_SECONDS = 10**6, 4.0
 _LEADING_AXES = 2  # these mean the same in a result of any rank
 
@@ -26,8 +49,15 @@ _LEADING_AXES = 2  # these mean the same in a result of any rank
 def measure(failure: Failure) -> Pattern:
     assert failure.wrong is not None
     facts = {"axes": failure.wrong.ndim}
-    for name, size, hit in zip(axis_names(failure.case), failure.wrong.shape, wrong_positions(failure.wrong), strict=True):
-        ends = {"only the first": hit[-1] + 1, "only the last": size - hit[0], "not the first": hit[0], "not the last": size - 1 - hit[-1]}
+    for name, size, hit in zip(
+        axis_names(failure.case), failure.wrong.shape, wrong_positions(failure.wrong), strict=True
+    ):
+        ends = {
+            "only the first": hit[-1] + 1,
+            "only the last": size - hit[0],
+            "not the first": hit[0],
+            "not the last": size - 1 - hit[-1],
+        }
         facts |= {f"{name}: {end}": count for end, count in ends.items()}
     values = failure.values[failure.wrong].astype(np.float32)
     return facts | {name: int(test(values).all()) for name, test in _VALUES.items()}
@@ -38,11 +68,16 @@ def broken(pattern: Pattern | None, failure: Failure, *, is_plain: bool) -> Patt
     if not pattern or failure.wrong is None:
         return {}
     facts, names = measure(failure), axis_names(failure.case)
-    judged = {*names[: None if facts["axes"] == pattern.get("axes") else _LEADING_AXES], *(_VALUES if is_plain else ())}
+    judged = {
+        *names[: None if facts["axes"] == pattern.get("axes") else _LEADING_AXES],
+        *(_VALUES if is_plain else ()),
+    }
     wrong = {
         fact: count
         for fact, count in pattern.items()
-        if fact.partition(":")[0] in judged and fact in facts and (facts[fact] > count if "only" in fact else facts[fact] < count)
+        if fact.partition(":")[0] in judged
+        and fact in facts
+        and (facts[fact] > count if "only" in fact else facts[fact] < count)
     }
     return wrong and wrong | {"axes": pattern.get("axes", 0)}
 
@@ -56,7 +91,9 @@ def survey(
     failure: Failure, capability: Capability, run: Callable[[Case], Result | None], *, goes_far: bool
 ) -> tuple[Pattern, dict[str, str]]:
     """The facts that hold of the failing cases around a shrunk one; and the sizes, each changed alone, that pass."""
-    pattern = {} if failure.wrong is None else {fact: count for fact, count in measure(failure).items() if count}
+    pattern = (
+        {} if failure.wrong is None else {fact: count for fact, count in measure(failure).items() if count}
+    )
     passes, lengths, deadline = defaultdict(list), defaultdict(set), time.time() + _SURVEY_SECONDS
     for key, value, case in _around(failure.case, capability, goes_far):
         result = run(case) if time.time() < deadline else None
@@ -68,7 +105,9 @@ def survey(
                 lengths[name].add(size)
     # A fact that no longer axis has put to the test says nothing.
     tested = {
-        fact: count for fact, count in pattern.items() if ":" not in fact or max(lengths[fact.partition(":")[0]], default=0) > count + 2
+        fact: count
+        for fact, count in pattern.items()
+        if ":" not in fact or max(lengths[fact.partition(":")[0]], default=0) > count + 2
     }
     return tested, {key: _spans(values) for key, values in passes.items()}
 
@@ -80,10 +119,16 @@ def _around(case: Case, capability: Capability, goes_far: bool) -> Iterator[tupl
     changes: list[tuple[int, str, int, dict[str, int]]] = []
     for key, (value, size) in sizes.items():
         reach = _NEAR if size.plain else _NEAR_OPTION
-        values = {*range(max(size.least, value - 2 * reach), value + reach + 1), *(_FAR if size.plain and goes_far else ())}
+        values = {
+            *range(max(size.least, value - 2 * reach), value + reach + 1),
+            *(_FAR if size.plain and goes_far else ()),
+        }
         changes += [(abs(each - value), key, each, {key: each}) for each in values]
     for number in range(_MIXED * goes_far):
-        grown = {key: value + random.choice((0, 0, 1, 2, 3, 8 if size.plain else 0)) for key, (value, size) in sizes.items()}
+        grown = {
+            key: value + random.choice((0, 0, 1, 2, 3, 8 if size.plain else 0))
+            for key, (value, size) in sizes.items()
+        }
         changes.append((number, "", 0, grown))
     seen = {case}
     for _, key, value, change in sorted(changes, key=lambda each: each[:3]):
@@ -95,11 +140,17 @@ def _around(case: Case, capability: Capability, goes_far: bool) -> Iterator[tupl
 
 
 def _spans(values: list[int]) -> str:
-    runs = ([value for _, value in run] for _, run in groupby(enumerate(sorted(values)), lambda pair: pair[1] - pair[0]))
+    runs = (
+        [value for _, value in run]
+        for _, run in groupby(enumerate(sorted(values)), lambda pair: pair[1] - pair[0])
+    )
     return " ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def passing_cases(case: Case, passes: dict[str, str], capability: Capability) -> Iterator[Case]:
     for key, spans in passes.items():
         for first, _, last in (span.partition("-") for span in spans.split()):
-            yield from (capability.conform(case.resized({key: value})) for value in range(int(first), int(last or first) + 1))
+            yield from (
+                capability.conform(case.resized({key: value}))
+                for value in range(int(first), int(last or first) + 1)
+            )

@@ -62,7 +62,12 @@ class Finding:
         return is_alike and (mine <= theirs or theirs <= mine)
 
     def is_form(self, other: "Finding") -> bool:
-        if (self.op, self.known, self.listed, self.cause) != (other.op, other.known, other.listed, other.cause):
+        if (self.op, self.known, self.listed, self.cause) != (
+            other.op,
+            other.known,
+            other.listed,
+            other.cause,
+        ):
             return False
         if self.known or self.listed:
             return (self.case, self.wrong) == (other.case, other.wrong)
@@ -90,4 +95,8 @@ def merge(findings: list[Finding], new: Finding) -> bool:
 
 
 def _absorb(finding: Finding, other: Finding) -> None:
-    finding.count, finding.forms, other.forms = finding.count + other.count, [*finding.forms, other, *other.forms], []
+    finding.count, finding.forms, other.forms = (
+        finding.count + other.count,
+        [*finding.forms, other, *other.forms],
+        [],
+    )

@@ -17,7 +17,11 @@ _BISECTED = 64  # a larger size is bisected down to its threshold
 
 class Shrinker:
     def __init__(
-        self, failure: Failure, capability: Capability, fails: Callable[[Case], Failure | None], deadline: float
+        self,
+        failure: Failure,
+        capability: Capability,
+        fails: Callable[[Case], Failure | None],
+        deadline: float,
     ) -> None:
         self.best = failure
         self._capability, self._fails, self._deadline = capability, fails, deadline
@@ -33,7 +37,7 @@ class Shrinker:
             for name in self._traits() if work(self.best.case.problem) < 10**6 else ():
                 if any(map(self._accept, self._neighbours_without(name))):
                     self._descend()
-            any(self._accept(self.best.case.but(data=data)) for data in ("exact", "small"))
+            any(self._accept(self.best.case.but(data=data)) for data in ("small", "exact") if self.best.case["data"] != "small")
             any(self._accept(self.best.case.but(seed=seed)) for seed in range(min(3, self.best.case["seed"])))
             self._remove_traits()
         return is_smallest
@@ -64,7 +68,11 @@ class Shrinker:
         options = {dimension.least, 2, 3, size // 2}
         options |= {size % block + extra for block in (4, 8, 16, 64) for extra in (0, block)}
         power = 1 << max(size - 1, 1).bit_length() - 1
-        options |= {power, power + 1, size - 32} if size > _BISECTED else {size * 3 // 4, size * 15 // 16, size - 2, size - 1}
+        options |= (
+            {power, power + 1, size - 32}
+            if size > _BISECTED
+            else {size * 3 // 4, size * 15 // 16, size - 2, size - 1}
+        )
         options = {option for option in options if dimension.least <= option < size}
         if any(self._resize(key, option) for option in sorted(options)):
             return True
@@ -87,11 +95,23 @@ class Shrinker:
     def _neighbours_without(self, name: str) -> Iterator[Case]:
         case, random, traits = self.best.case, Random(name), self._op.traits
         needed = set(self._traits()) - {name}
-        sizes = {key: size for key, size in case.sizes.items() if dimension_of(key) in ("size", "kernel", "stride", "outputs")}
+        sizes = {
+            key: size
+            for key, size in case.sizes.items()
+            if dimension_of(key) in ("size", "kernel", "stride", "outputs")
+        }
         for seed in range(0 if traits[name].is_size else _NEIGHBOURS):
-            changes = {key: size + random.randint(0, 2) for key, size in sizes.items() if seed and size and random.random() < 0.6}
+            changes = {
+                key: size + random.randint(0, 2)
+                for key, size in sizes.items()
+                if seed and size and random.random() < 0.6
+            }
             grown = case.but(seed=seed).resized(changes)
-            extra = [each for each in self._capability.traits_of(grown) if each not in needed and not traits[each].is_size]
+            extra = [
+                each
+                for each in self._capability.traits_of(grown)
+                if each not in needed and not traits[each].is_size
+            ]
             yield self._capability.without(grown, extra)
 
     def _plainer(self, case: Case) -> Iterator[Case]:

@@ -31,9 +31,13 @@ class Triage:
         traits = set(self._examine.capability(case).traits_of(case))
         is_loose = [not (each.known or self._surveys) and each.cause is not None for each in faults]
         needs = [each.features if each.cause in ALLOWANCES else set(each.traits) for each in faults]
-        return [each for each, own, loose in zip(faults, needs, is_loose, strict=True) if loose or own <= traits]
+        return [
+            each for each, own, loose in zip(faults, needs, is_loose, strict=True) if loose or own <= traits
+        ]
 
-    def place(self, failure: Failure, faults: list[Finding], *, is_hurried: bool, shrinks: bool = True) -> Finding:
+    def place(
+        self, failure: Failure, faults: list[Finding], *, is_hurried: bool, shrinks: bool = True
+    ) -> Finding:
         """One of `faults`, or a new finding."""
         is_hurried &= not self._surveys
         disputes: list[tuple[Pattern, Failure]] = []
@@ -45,23 +49,33 @@ class Triage:
             return new[0]
         # What sets this failure apart from a known fault must survive shrinking, or it would end as that fault.
         facts, failure = disputes[0] if disputes else ({}, failure)
-        keeps = (lambda other: not facts or bool(broken(facts, other, is_plain=True))) if shrinks and self._shrinks else None
+        keeps = (
+            (lambda other: not facts or bool(broken(facts, other, is_plain=True)))
+            if shrinks and self._shrinks
+            else None
+        )
         finding, shrunk = self.diagnose(failure, keeps)
         with suppress(OutOfTime):
             known = [each for each in faults if each.known and each.cause == finding.cause]
-            if shrunk.case != failure.case and (fault := self._recognise(replace(shrunk, cause=failure.cause), known, False, [])):
+            if shrunk.case != failure.case and (
+                fault := self._recognise(replace(shrunk, cause=failure.cause), known, False, [])
+            ):
                 return fault
             if self._surveys and not any(each.is_form(finding) for each in faults):
                 finding.pattern, finding.passes = self._survey(finding, shrunk, goes_far=True)
         if not (finding.is_smallest or self._surveys):  # cut short, it keeps traits that it does not need
-            return next(iter(each for each in self.suspects(shrunk.case, new) if each.cause == finding.cause), finding)
+            return next(
+                iter(each for each in self.suspects(shrunk.case, new) if each.cause == finding.cause), finding
+            )
         return finding
 
     def recall(self, entry: Finding, failure: Failure, is_listed: bool) -> Finding | None:
         """What a known case shows today, unless that is more or other than its entry records."""
         is_whole = is_listed or entry.pattern is not None
         if entry.kind in ("precision", "convention") and is_whole:
-            cause = entry.cause or next((name for name in failure.excuses if ALLOWANCES[name].kind == entry.kind), None)
+            cause = entry.cause or next(
+                (name for name in failure.excuses if ALLOWANCES[name].kind == entry.kind), None
+            )
             failure = replace(failure, cause=cause) if cause in failure.excuses else failure
         found = finding_of(failure, self.diagnose.backend, traits=entry.traits)
         has_grown = None not in (entry.wrong, found.wrong) and (found.wrong or 0) > (entry.wrong or 0)
@@ -70,11 +84,16 @@ class Triage:
         if not is_whole:  # an entry that records no extent is taken at today's, close to its case
             found, shrunk = self.diagnose(failure, lambda _: True)
             was_smallest, sizes = entry.is_smallest and found.cause is None, failure.case.sizes
-            is_smaller = shrunk.case.sizes.keys() == sizes.keys() and work(shrunk.case.problem) < work(failure.case.problem)
+            is_smaller = shrunk.case.sizes.keys() == sizes.keys() and work(shrunk.case.problem) < work(
+                failure.case.problem
+            )
             if was_smallest and (is_smaller or not set(entry.traits) <= set(found.traits)):
                 return None
             entry = replace(entry, cause=found.cause, pattern=self._survey(found, shrunk, goes_far=False)[0])
-        if family(found.kind) != family(entry.kind) or entry.cause not in (found.cause, *[None] * (entry.pattern is None)):
+        if family(found.kind) != family(entry.kind) or entry.cause not in (
+            found.cause,
+            *[None] * (entry.pattern is None),
+        ):
             return None
         return replace(found, case=entry.case, known=True, pattern=entry.pattern, listed=is_listed)
 
@@ -85,7 +104,11 @@ class Triage:
         return survey(shrunk, self._examine.capability(shrunk.case), self.diagnose.run, goes_far=goes_far)
 
     def _recognise(
-        self, failure: Failure, faults: list[Finding], is_hurried: bool, disputes: list[tuple[Pattern, Failure]]
+        self,
+        failure: Failure,
+        faults: list[Finding],
+        is_hurried: bool,
+        disputes: list[tuple[Pattern, Failure]],
     ) -> Finding | None:
         suspects = self.suspects(failure.case, faults)
         explained = [fault for fault in suspects if fault.cause in ALLOWANCES]
@@ -101,7 +124,11 @@ class Triage:
             extra = [name for name in capability.traits_of(failure.case) if name not in fault.traits]
             plain = capability.without(failure.case, extra)
             plain = plain.but(calls="many") if fault.kind == "unstable" else plain
-            again = failure if plain == failure.case else self.diagnose.failing(plain, "short" if fault.kind == "hang" else "usual")
+            again = (
+                failure
+                if plain == failure.case
+                else self.diagnose.failing(plain, "short" if fault.kind == "hang" else "usual")
+            )
             if not (again and any(_alike(again, [fault]))):
                 continue
             if fault.known and (facts := broken(fault.pattern, again, is_plain=True)):
@@ -114,4 +141,6 @@ class Triage:
 
 
 def _alike(failure: Failure, faults: list[Finding]) -> Iterator[Finding]:
-    return (each for each in faults if each.cause == failure.cause and family(each.kind) == family(failure.kind))
+    return (
+        each for each in faults if each.cause == failure.cause and family(each.kind) == family(failure.kind)
+    )

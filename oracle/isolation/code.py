@@ -33,7 +33,9 @@ class Witness:
 
     def news(self, is_ours: bool) -> dict[str, str]:
         """Digests of the files not yet told of. The gate's own count only if our kernels are behind the backend."""
-        paths = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())} | self._used
+        paths = {
+            getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
+        } | self._used
         with suppress(OSError):
             maps = (line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines())
             paths |= {fields[5] for fields in maps if fields[5:] and "x" in fields[1]}

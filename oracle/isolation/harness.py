@@ -55,7 +55,9 @@ class Outcome:
 
 
 class Harness:
-    def __init__(self, source: str | bytes, search_path: tuple[str, ...], dtypes: tuple[str, ...], watches: bool) -> None:
+    def __init__(
+        self, source: str | bytes, search_path: tuple[str, ...], dtypes: tuple[str, ...], watches: bool
+    ) -> None:
         for name in dtypes:
             resolve_dtype("dtype", name, DTYPES)
         sys.path += [entry for entry in search_path if entry not in sys.path]
@@ -131,7 +133,11 @@ class Harness:
             result = self._result(function, request, copy, outcome)
             fill_numpy_cache(prod(request.result[0]) * request.result[1].itemsize)
             complaint = self._damage(request)
-            self._earlier = (returned, copy) if (is_decoy or request.is_followed) and self._is_own(case, returned) else None
+            self._earlier = (
+                (returned, copy)
+                if (is_decoy or request.is_followed) and self._is_own(case, returned)
+                else None
+            )
             del returned
             if complaint:
                 return Outcome(kind="memory", message=complaint)
@@ -146,7 +152,9 @@ class Harness:
 
     def _place(self, request: Request) -> None:
         case, capability = request.case, self._capabilities[request.case.op]
-        forms = {name: (array.shape, array.dtype) for name, array in request.arrays.items()} | {"out": request.result}
+        forms = {name: (array.shape, array.dtype) for name, array in request.arrays.items()} | {
+            "out": request.result
+        }
         # A device has no guard pages, so there both ends get a margin.
         placement = case["placement"] if capability.device == "cpu" or case["placement"] == "odd" else "roomy"
         for name, layout in case.layouts.items():
@@ -157,7 +165,9 @@ class Harness:
         for name, layout in request.case.layouts.items():
             if name != "out":
                 is_turned = is_decoy and not tensors[name].is_structured and layout not in REPEATING
-                self._slots[name].array[...] = np.flip(request.arrays[name]) if is_turned else request.arrays[name]
+                self._slots[name].array[...] = (
+                    np.flip(request.arrays[name]) if is_turned else request.arrays[name]
+                )
             self._slots[name].remember()
         for itemsize in {request.result[1].itemsize, 4}:
             fill_numpy_cache(prod(request.result[0]) * itemsize)
@@ -184,7 +194,8 @@ class Harness:
         """Not `out` nor a view of an operand, which the next call may rightly reuse."""
         parts = to_numpy(returned if isinstance(returned, tuple) else (returned,))
         return not case["out"] and all(
-            isinstance(part, np.ndarray) and not any(np.may_share_memory(part, self._slots[name].array) for name in case.layouts)
+            isinstance(part, np.ndarray)
+            and not any(np.may_share_memory(part, self._slots[name].array) for name in case.layouts)
             for part in parts
         )
 

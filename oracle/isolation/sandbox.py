@@ -141,7 +141,9 @@ class Sandbox:
         allowed = min(timeout, self.deadline - time.time())
         if allowed <= 0:
             raise OutOfTime
-        request = Request(case, call.arrays, capability.keywords(call), (call.result_shape, call.result_dtype), is_followed)
+        request = Request(
+            case, call.arrays, capability.keywords(call), (call.result_shape, call.result_dtype), is_followed
+        )
         self.history.append(case)
         try:
             outcome: Outcome = self._child.call(Harness.run, request, timeout=allowed)

@@ -60,7 +60,9 @@ class Call:
             yield {}, self
             return
         first, size = dimensions[0], op.geometry.sizes(self.problem).get(dimensions[0], 0)
-        cut = sum(prod(each.shape(self.problem)) for each in (*op.operands, op.outputs[0]) if first in each.along)
+        cut = sum(
+            prod(each.shape(self.problem)) for each in (*op.operands, op.outputs[0]) if first in each.along
+        )
         if cut <= _PIECE_ELEMENTS // 2 or not op.geometry.can_cut(self.problem, first):
             yield from self.pieces(dimensions[1:])
             return

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
+from ...problems import format_descriptor
 from ...problems.limits import MAX_CHECKED_ELEMENTS
 from ..errors import GateError
 from .common import is_given
@@ -25,7 +26,9 @@ class Case:
     op: str
     dtype: str  # of the first operand
     problem: Any
-    settings: tuple[tuple[str, Any], ...] = ()  # those that are not at their defaults, in the operation's order
+    settings: tuple[
+        tuple[str, Any], ...
+    ] = ()  # those that are not at their defaults, in the operation's order
 
     @classmethod
     def of(cls, op: Operation, draft: Draft) -> "Case":
@@ -49,7 +52,9 @@ class Case:
 
     def but(self, settings: Mapping[str, Any] | None = None, **more: Any) -> "Case":
         changes = {**(settings or {}), **more}
-        return self if changes.items() <= self.draft.items() else Case.of(self.operation, self.draft | changes)
+        return (
+            self if changes.items() <= self.draft.items() else Case.of(self.operation, self.draft | changes)
+        )
 
     def resized(self, changes: dict[str, int]) -> "Case":
         return replace(self, problem=self.operation.geometry.resized(self.problem, changes))
@@ -89,7 +94,7 @@ class Case:
         if parts[2] not in op.dtypes:
             raise GateError(f"the case has dtype {parts[2]!r}; {op.name} takes {', '.join(op.dtypes)}")
         draft = {"dtype": parts[2], "problem": op.geometry.read(parts[3])}
-        check_size(draft["problem"], parts[3])
+        check_size(draft["problem"])
         for name, _, value in (part.partition("=") for part in parts[4:]):
             if name not in op.settings:
                 raise GateError(f"the case has {name[:40]}, which is no setting of {op.name}; copy it again")
@@ -97,9 +102,9 @@ class Case:
         return cls.of(op, draft)
 
 
-def check_size(problem: Any, text: str) -> None:
+def check_size(problem: Any) -> None:
     if problem.elements > MAX_CHECKED_ELEMENTS:
         raise GateError(
-            f"{text} has {problem.elements:,} elements, above the "
+            f"{format_descriptor(problem)} has {problem.elements:,} elements, above the "
             f"{MAX_CHECKED_ELEMENTS:,} that the gate checks; use a smaller batch"
         )

@@ -50,7 +50,9 @@ def layout_setting(name: str, tensor: "Tensor") -> Setting:
         return "first" if is_plain or (layout == "last" and rank == 2) else layout
 
     declaration = 'layout="contiguous"' * (not tensor.is_structured and name != "out")
-    plain = resets(f"{name} layout", f"when {name} is contiguous", f"{name}.layout", "first", declaration=declaration)
+    plain = resets(
+        f"{name} layout", f"when {name} is contiguous", f"{name}.layout", "first", declaration=declaration
+    )
     return Setting(f"{name}.layout", "first", _LAYOUTS, fit=fit, traits=(plain,))
 
 
@@ -76,7 +78,9 @@ def call_settings(op: "Operation") -> Iterator[Setting]:
     yield Setting("seed", 0, also=range(2**63), draw=lambda choose, *_: choose.below(2**16))
     guard = resets("guard", "when no guard page touches the operands", "placement", "roomy", ("end", "start"))
     aligned = resets("alignment", "when the operands are aligned", "placement", "roomy", ("odd",))
-    yield Setting("placement", "roomy", {"end": 45, "start": 28, "odd": 22, "roomy": 5}, traits=(guard, aligned))
+    yield Setting(
+        "placement", "roomy", {"end": 45, "start": 28, "odd": 22, "roomy": 5}, traits=(guard, aligned)
+    )
     fresh = resets("calls", "when its buffers are new", "calls", "once", ("reused",))
     yield Setting("calls", "once", {"once": 80, "twice": 10, "reused": 10}, also=("many",), traits=(fresh,))
     changes = (*op.geometry.dimensions, *op.keywords, *untold)

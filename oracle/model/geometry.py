@@ -118,7 +118,9 @@ class Geometry(ABC):
     def dimension(self, key: str) -> Dimension | None:
         return self.dimensions.get(dimension_of(key))
 
-    def trait(self, name: str, passes: str, dimensions: str, change: Callable[[int], int], **more: Any) -> Trait:
+    def trait(
+        self, name: str, passes: str, dimensions: str, change: Callable[[int], int], **more: Any
+    ) -> Trait:
         return Trait(name, passes, lambda case: self.changed(case, dimensions, change), **more)
 
     def traits(self) -> list[Trait]:
@@ -128,5 +130,7 @@ class Geometry(ABC):
 
         sized = [(name, size, size.plain) for name, size in self.dimensions.items() if size.plain]
         names = " ".join(name for name, _, _ in sized)
-        filled = self.trait("empty", "when no axis is empty", names, lambda n: n or 1, declaration="empty=False")
+        filled = self.trait(
+            "empty", "when no axis is empty", names, lambda n: n or 1, declaration="empty=False"
+        )
         return [filled, *(at_most(*each) for each in sized)]

@@ -45,7 +45,9 @@ def view_in(
     return strided(shape, dtype, [stride * dtype.itemsize for stride in _strides(layout, shape)], allocate)
 
 
-def strided(shape: Shape, dtype: np.dtype[Any], strides: Sequence[int], allocate: Callable[[int], Array] = poisoned) -> Array:
+def strided(
+    shape: Shape, dtype: np.dtype[Any], strides: Sequence[int], allocate: Callable[[int], Array] = poisoned
+) -> Array:
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)] * all(shape)
     memory = allocate(sum(map(abs, reaches)) + dtype.itemsize * all(shape))
     return np.ndarray(shape, dtype, memory, -sum(min(reach, 0) for reach in reaches), strides)

@@ -27,7 +27,10 @@ class Trait:
 
 def resets(name: str, passes: str, setting: str, to: Any, when: Container[Any] = (), **more: Any) -> Trait:
     return Trait(
-        name, passes, lambda case: case.but({setting: to}) if not when or case[setting] in when else case, **more
+        name,
+        passes,
+        lambda case: case.but({setting: to}) if not when or case[setting] in when else case,
+        **more,
     )
 
 
@@ -64,4 +67,6 @@ class Setting:
 
 
 def flag(name: str, percent: int, passes: str, role: Any = "option", **more: Any) -> Setting:
-    return Setting(name, False, {False: 100 - percent, True: percent}, passes, role, **{"describe": bool} | more)
+    return Setting(
+        name, False, {False: 100 - percent, True: percent}, passes, role, **{"describe": bool} | more
+    )

@@ -51,14 +51,18 @@ def _dense(batch: int, inputs: int, outputs: int, groups: int = 1) -> Sizes:
 
 
 def _few(choose: Choices, rank: int = 0) -> Sizes:
-    return _dense(choose.between(1, 2), choose.between(1, 3), choose.between(1, 4)) | small_window(choose, rank)
+    return _dense(choose.between(1, 2), choose.between(1, 3), choose.between(1, 4)) | small_window(
+        choose, rank
+    )
 
 
 def _all_large(choose: Choices) -> Sizes:
     kernel, stride = choose.pick(((3, 1), (3, 1), (1, 1), (3, 2)))
     sides = [choose.pick((28, 32, choose.between(28, 35))) for _ in range(2)]
     channels = (choose.pick((64, 64, choose.between(64, 100), 128)) for _ in range(2))
-    return _dense(choose.pick((8, 8, 9, 16 if kernel == 1 else 8)), *channels) | usual_window(sides, (kernel,) * 2, stride)
+    return _dense(choose.pick((8, 8, 9, 16 if kernel == 1 else 8)), *channels) | usual_window(
+        sides, (kernel,) * 2, stride
+    )
 
 
 def _whole_tiles(choose: Choices) -> Sizes:
@@ -93,12 +97,16 @@ class Convolution(Windowed):
 
     def sizes(self, problem: Conv) -> Sizes:
         groups = problem.groups
-        channels = _dense(problem.batch, problem.in_channels // groups, problem.out_channels // groups, groups)
+        channels = _dense(
+            problem.batch, problem.in_channels // groups, problem.out_channels // groups, groups
+        )
         return channels | self.window_sizes(problem)
 
     def problem(self, sizes: Sizes) -> Conv:
         groups = sizes["groups"]
-        return Conv(sizes["batch"], groups * sizes["inputs"], groups * sizes["outputs"], self.axes(sizes), groups)
+        return Conv(
+            sizes["batch"], groups * sizes["inputs"], groups * sizes["outputs"], self.axes(sizes), groups
+        )
 
     def can_cut(self, problem: Conv, dimension: str) -> bool:
         return dimension == "batch" or problem.groups == 1
@@ -108,7 +116,9 @@ class Convolution(Windowed):
         if "groups" not in capability.named:
             groups = 1
         elif capability.declared.get("groups") == "depthwise":
-            inputs = outputs = groups = draws.sized(capability, max(inputs, 1), "channels", "in_channels", "out_channels")
+            inputs = outputs = groups = draws.sized(
+                capability, max(inputs, 1), "channels", "in_channels", "out_channels"
+            )
         else:
             groups = nearest(groups, capability.allowed("groups"))
         if groups != problem.groups and groups != inputs:
@@ -124,12 +134,21 @@ class Convolution(Windowed):
 
     def draw(self, choose: Choices, capability: Capability, threads: int | None, effort: float) -> Sizes:
         family = choose.weighted(_FAMILIES)
-        width = draws.usual_width if family == "layer" or (family == "3x3" and choose.chance(25)) else draws.count
+        width = (
+            draws.usual_width if family == "layer" or (family == "3x3" and choose.chance(25)) else draws.count
+        )
         inputs, outputs, groups = width(choose), width(choose), 1
         if family in ("depthwise", "mobile"):  # the second has a small square filter
-            groups, inputs, outputs = inputs, 1, choose.pick((1, 1, 1, 1, 1, 2, 3)) if family == "depthwise" else 1
+            groups, inputs, outputs = (
+                inputs,
+                1,
+                choose.pick((1, 1, 1, 1, 1, 2, 3)) if family == "depthwise" else 1,
+            )
         elif family == "narrow groups":
-            groups, inputs = max(2, inputs // choose.pick((8, 4, 1))), choose.pick((2, 4, 8, 16, 3, 5, 6, 7, 12))
+            groups, inputs = (
+                max(2, inputs // choose.pick((8, 4, 1))),
+                choose.pick((2, 4, 8, 16, 3, 5, 6, 7, 12)),
+            )
             outputs = choose.between(1, 16) if choose.chance(40) else inputs
         elif family == "stem":
             inputs = choose.between(1, 4)
@@ -137,12 +156,16 @@ class Convolution(Windowed):
             groups = choose.pick((2, 2, 3, 4, 5, 8))
         outputs = inputs if choose.chance(10) and family != "depthwise" else outputs
         channels = {"groups": groups, "inputs": inputs, "outputs": outputs}
-        return draw_windowed(choose, family, channels, capability.allowed("rank") or (1, 2, 3), threads, effort)
+        return draw_windowed(
+            choose, family, channels, capability.allowed("rank") or (1, 2, 3), threads, effort
+        )
 
     def _layer(self, layers: list[Any], choose: Choices) -> Sizes:
         groups, inputs, outputs, side, kernel, stride = choose.pick(layers)
         kernels = kernel if isinstance(kernel, tuple) else (kernel, kernel)
-        sizes = _dense(1, inputs, outputs, groups) | usual_window((side, side), kernels, stride, stride != kernel)
+        sizes = _dense(1, inputs, outputs, groups) | usual_window(
+            (side, side), kernels, stride, stride != kernel
+        )
         problem = self.problem(sizes)
         most = min(_MOST_LAYER_STEPS // problem.steps, 2**21 // problem.elements)
         sizes["batch"] = max(1, min(choose.pick((1, 1, 2, 8)), most))
@@ -163,15 +186,22 @@ class Convolution(Windowed):
         counts = (("output channels", "outputs"), ("input channels", "inputs"), ("images", "batch"))
         return [
             Large("all axes large", _all_large, 2),
-            *(Large(name, partial(self._layer, each), 3, "groups" * ("grouped" in name)) for name, each in _LAYERS.items()),
+            *(
+                Large(name, partial(self._layer, each), 3, "groups" * ("grouped" in name))
+                for name, each in _LAYERS.items()
+            ),
             Large("whole tiles", _whole_tiles, 3),
             *(draws.past_16_bits(noun, key, _few) for noun, key in counts),
             draws.past_16_bits("columns", "size1", partial(_few, rank=2)),
             draws.past_16_bits("groups", "groups", depthwise, "groups"),
             Large("a filter side of 256", _long_filter),
             draws.past_32_mib(self, "gathered windows", columns, wide, "batch", "size0", "size1"),
-            draws.past_32_mib(self, "input", attrgetter("x_shape"), _image, "batch", "inputs", "size0", "size1"),
-            draws.past_32_mib(self, "output", attrgetter("y_shape"), _image, "batch", "outputs", "size0", "size1"),
+            draws.past_32_mib(
+                self, "input", attrgetter("x_shape"), _image, "batch", "inputs", "size0", "size1"
+            ),
+            draws.past_32_mib(
+                self, "output", attrgetter("y_shape"), _image, "batch", "outputs", "size0", "size1"
+            ),
             draws.past_32_mib(self, "weights", attrgetter("w_shape"), _few, "inputs", "outputs"),
         ]
 
@@ -182,13 +212,19 @@ class BiasGradient(Convolution):
     def fit(self, problem: Conv, capability: Capability) -> Conv:
         batch = draws.sized(capability, problem.batch, "batch")
         channels = draws.sized(capability, problem.out_channels, "channels", "out_channels")
-        return Conv.backward_bias((batch, channels, *(axis.size or 1 for axis in self.fitted_axes(problem, capability))))
+        return Conv.backward_bias(
+            (batch, channels, *(axis.size or 1 for axis in self.fitted_axes(problem, capability)))
+        )
 
     def own(self, problem: Conv) -> Conv:
         return Conv.backward_bias(problem.y_shape)
 
     def large(self) -> list[Large]:
-        return [kind for kind in super().large() if not kind.name.startswith(("input", "gathered", "weights", "a filter"))]
+        return [
+            kind
+            for kind in super().large()
+            if not kind.name.startswith(("input", "gathered", "weights", "a filter"))
+        ]
 
 
 class IntegerConvolution(Convolution):
@@ -255,7 +291,14 @@ _is_scaled = where(lambda draft: draft["scale"])
 _REQUANTISATION = (
     BIAS,
     _zero_point("x_zero_point", lambda draft: draft["dtype"]),
-    Setting("scale", None, {None: 35, "common": 30, "per_channel": 35}, "without scale", "option", describe=_describe_scale),
+    Setting(
+        "scale",
+        None,
+        {None: 35, "common": 30, "per_channel": 35},
+        "without scale",
+        "option",
+        describe=_describe_scale,
+    ),
     replace(OUT_DTYPE, odds={None: 5, "u8": 38, "s8": 38, "f32": 19}, role="option", fit=_is_scaled),
     _zero_point("y_zero_point", lambda draft: draft["scale"] and (draft["out_dtype"] or draft["dtype"])),
     replace(ACTIVATION, fit=lambda *given: _is_scaled(ACTIVATION.fit(*given), *given[1:])),  # type: ignore[misc]

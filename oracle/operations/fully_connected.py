@@ -27,7 +27,10 @@ _LAYERS = (  # of BERT, GPT-2, ViT, MiniLM, ResNet and DLRM
 
 
 def _all_large(choose: Choices) -> Sizes:
-    return {key: choose.near((256, 256, 384, 512)) if choose.chance(40) else choose.between(129, 560) for key in _KEYS}
+    return {
+        key: choose.near((256, 256, 384, 512)) if choose.chance(40) else choose.between(129, 560)
+        for key in _KEYS
+    }
 
 
 def _whole_tiles(choose: Choices) -> Sizes:
@@ -59,7 +62,11 @@ def _few(choose: Choices) -> Sizes:
 
 class Dense(Geometry):
     problem_type, plainest, rules = Linear, "mb1ic1oc1", draws.LAYER_RULES
-    dimensions: ClassVar[dict[str, Dimension]] = {"batch": draws.BATCH, "inputs": draws.INPUTS, "outputs": draws.OUTPUTS}
+    dimensions: ClassVar[dict[str, Dimension]] = {
+        "batch": draws.BATCH,
+        "inputs": draws.INPUTS,
+        "outputs": draws.OUTPUTS,
+    }
 
     def sizes(self, problem: Linear) -> Sizes:
         return {"batch": problem.batch, "inputs": problem.in_channels, "outputs": problem.out_channels}
@@ -83,7 +90,11 @@ class Dense(Geometry):
         rows = draws.count(choose) if choose.chance(55) else draws.batch(choose)
         sizes = {"batch": rows, "inputs": width(choose), "outputs": width(choose)}
         sizes["outputs"] = sizes["inputs" if choose.chance(10) else "outputs"]
-        kept = {"inputs", "outputs"} if family == "layer" and choose.chance(60) else {choose.pick(_KEYS), choose.pick(_KEYS)}
+        kept = (
+            {"inputs", "outputs"}
+            if family == "layer" and choose.chance(60)
+            else {choose.pick(_KEYS), choose.pick(_KEYS)}
+        )
         if family == "long":
             kept = draws.lengthen(choose, sizes, [*_KEYS])
         draws.trim(choose, sizes, [*_KEYS], kept, threads, cost, 2_000_000 * (family in ("layer", "long")))
@@ -96,7 +107,10 @@ class Dense(Geometry):
             Large("network layers", _layer, 2),
             Large("decode", _decode, 2),
             Large("a second panel", _long_axis, 3),
-            *(draws.past_16_bits(noun, key, _few) for noun, key in zip(("rows", "inputs", "outputs"), _KEYS, strict=True)),
+            *(
+                draws.past_16_bits(noun, key, _few)
+                for noun, key in zip(("rows", "inputs", "outputs"), _KEYS, strict=True)
+            ),
             draws.past_32_mib(self, "weights", attrgetter("w_shape"), _few, "inputs", "outputs"),
             draws.past_32_mib(self, "input", attrgetter("x_shape"), _few, "batch", "inputs"),
             draws.past_32_mib(self, "output", attrgetter("y_shape"), _few, "batch", "outputs"),
@@ -104,7 +118,9 @@ class Dense(Geometry):
 
 
 _X = Tensor("x", attrgetter("x_shape"), ("batch", "inputs"), lambda _: ("samples", "input channels"))
-_W = Tensor("w", attrgetter("w_shape"), ("outputs", "inputs"), lambda _: ("output channels", "input channels"))
+_W = Tensor(
+    "w", attrgetter("w_shape"), ("outputs", "inputs"), lambda _: ("output channels", "input channels")
+)
 _Y = Tensor("y", attrgetter("y_shape"), ("batch", "outputs"), lambda _: ("samples", "output channels"))
 _MASK = flag("return_mask", 30, "", traits=(resets("mask", "without the mask", "return_mask", False),))
 

@@ -30,7 +30,14 @@ def _post_op(name: str, full: int) -> Setting:
     def describe(given: Any) -> str:
         return given if isinstance(given, str) else "full" if given.size > max(given.shape) else "per_channel"
 
-    return Setting(name, None, {None: 92 - full, "per_channel": 8, "full": full}, f"without {name}", "extra", describe=describe)
+    return Setting(
+        name,
+        None,
+        {None: 92 - full, "per_channel": 8, "full": full},
+        f"without {name}",
+        "extra",
+        describe=describe,
+    )
 
 
 def describe_dtype(given: Any) -> str | None:
@@ -42,7 +49,9 @@ def post_ops(result: Tensor) -> tuple[Tensor, ...]:
     return replace(result, name="multiply"), replace(result, name="add")
 
 
-def where(condition: Callable[[Draft], Any], otherwise: Any = None) -> Callable[[Any, Draft, Capability], Any]:
+def where(
+    condition: Callable[[Draft], Any], otherwise: Any = None
+) -> Callable[[Any, Draft, Capability], Any]:
     """A fit that keeps a value only where it means something."""
     return lambda value, draft, _: value if condition(draft) else otherwise
 
@@ -56,13 +65,28 @@ POST_OPS = (
     _post_op("multiply", 8),
     _post_op("add", 12),
     # multiply and add are f32, whatever the dtype
-    Setting("post_f32", False, {False: 65, True: 35}, fit=where(lambda d: d["dtype"] != "f32" and (d["multiply"] or d["add"]), False)),
+    Setting(
+        "post_f32",
+        False,
+        {False: 65, True: 35},
+        fit=where(lambda d: d["dtype"] != "f32" and (d["multiply"] or d["add"]), False),
+    ),
 )
 ACTIVATION = Setting(
-    "activation", None, {None: 58, "relu": 26, "sigmoid": 16}, "without the activation", "option", fit=_fit_activation
+    "activation",
+    None,
+    {None: 58, "relu": 26, "sigmoid": 16},
+    "without the activation",
+    "option",
+    fit=_fit_activation,
 )
 OUT_DTYPE = Setting(
-    "out_dtype", None, {None: 74, "f32": 18, "bf16": 4, "f16": 4}, "without out_dtype", "extra", describe=describe_dtype
+    "out_dtype",
+    None,
+    {None: 74, "f32": 18, "bf16": 4, "f16": 4},
+    "without out_dtype",
+    "extra",
+    describe=describe_dtype,
 )
 ACCURACY = Setting(
     "accuracy", "strict", {"strict": 1, "fast": 1}, role="extra", draw=_draw_accuracy,

@@ -36,7 +36,11 @@ _LAYERS = (  # (channels, side, kernel, stride), from ResNet, VGG, Inception, Al
 
 def _layer(choose: Choices) -> Sizes:
     channels, side, kernel, stride = choose.pick(_LAYERS)
-    batch = min(choose.pick((1, 1, 2, 8)), max(1, 2**24 * stride**2 // (channels * (side * kernel) ** 2)), 2**21 // (channels * side**2))
+    batch = min(
+        choose.pick((1, 1, 2, 8)),
+        max(1, 2**24 * stride**2 // (channels * (side * kernel) ** 2)),
+        2**21 // (channels * side**2),
+    )
     sizes = {"batch": batch, "inputs": channels, "ceil_mode": choose.chance(25)}
     sizes |= usual_window((side, side), (kernel, kernel), stride, kernel != stride and choose.chance(70))
     if choose.chance(35):
@@ -60,7 +64,9 @@ def _long_window(choose: Choices) -> Sizes:
     kernel = choose.pick((256, 257, choose.between(258, 520)))
     sides, kernels = [kernel + choose.between(0, 300), choose.between(1, 9)], [kernel, 1]
     order = choose.pick((slice(1), slice(None), slice(None, None, -1)))
-    return _few(choose) | usual_window(sides[order], kernels[order], choose.pick((1, 7, 256)), choose.chance(50))
+    return _few(choose) | usual_window(
+        sides[order], kernels[order], choose.pick((1, 7, 256)), choose.chance(50)
+    )
 
 
 class Pooling(Windowed):
@@ -80,13 +86,19 @@ class Pooling(Windowed):
 
     def fit(self, problem: Pool, capability: Capability) -> Pool:
         channels = draws.sized(capability, problem.channels, "channels", "in_channels", "out_channels")
-        fields = (draws.sized(capability, problem.batch, "batch"), channels, self.fitted_axes(problem, capability))
+        fields = (
+            draws.sized(capability, problem.batch, "batch"),
+            channels,
+            self.fitted_axes(problem, capability),
+        )
         return problem if fields == (problem.batch, problem.channels, problem.axes) else Pool(*fields)
 
     def draw(self, choose: Choices, capability: Capability, threads: int | None, effort: float) -> Sizes:
         family = choose.weighted(_FAMILIES)
         channels = {"inputs": (draws.usual_width if family == "layer" else draws.count)(choose)}
-        return draw_windowed(choose, family, channels, capability.allowed("rank") or (1, 2, 3), threads, effort)
+        return draw_windowed(
+            choose, family, channels, capability.allowed("rank") or (1, 2, 3), threads, effort
+        )
 
     def large(self) -> list[Large]:
         return [
@@ -97,7 +109,9 @@ class Pooling(Windowed):
             draws.past_16_bits("images", "batch", _few),
             draws.past_16_bits("columns", "size1", partial(_few, rank=2)),
             Large("a window side of 256", _long_window),
-            draws.past_32_mib(self, "input", attrgetter("x_shape"), _layer, "batch", "inputs", "size0", "size1"),
+            draws.past_32_mib(
+                self, "input", attrgetter("x_shape"), _layer, "batch", "inputs", "size0", "size1"
+            ),
         ]
 
 
@@ -130,9 +144,15 @@ _WINDOW = ("kernel_size", "stride", "padding", "ceil_mode")
 _X, _DX = (images(name, "x_shape", "inputs") for name in ("x", "dx"))
 _Y, _DY = (images(name, "y_shape", "inputs") for name in ("y", "dy"))
 _INDICES = replace(
-    _Y, name="indices", is_structured=True, dtype=lambda call: DTYPES[call.problem.index_dtype], option="return_indices"
+    _Y,
+    name="indices",
+    is_structured=True,
+    dtype=lambda call: DTYPES[call.problem.index_dtype],
+    option="return_indices",
 )
-_COUNTS_PADDING = Setting("count_include_pad", True, {True: 1, False: 1}, "when padding is counted", "option", describe=bool)
+_COUNTS_PADDING = Setting(
+    "count_include_pad", True, {True: 1, False: 1}, "when padding is counted", "option", describe=bool
+)
 _EPILOGUE = (*POST_OPS, replace(ACTIVATION, role="extra"))
 _SPECIAL_PERCENT = 34
 
@@ -164,7 +184,10 @@ register(
         factors=("dy",),
         data=floats(_SPECIAL_PERCENT, _competitors, _winners),
         bound=Routed,
-        options=(OUT_DTYPE, flag("indices", 50, "without indices", describe=lambda given: given is not False)),
+        options=(
+            OUT_DTYPE,
+            flag("indices", 50, "without indices", describe=lambda given: given is not False),
+        ),
         optional=(_INDICES,),
     ),
     Operation(

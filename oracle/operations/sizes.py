@@ -33,7 +33,9 @@ def are_counts(value: Any) -> bool:
 LAYER_RULES: dict[str, Rule] = {
     "activations": one_of(*ACTIVATIONS),
     "multiple_of": (
-        lambda value: isinstance(value, Mapping) and value.keys() <= {*_MULTIPLES} and are_counts([*value.values()]),
+        lambda value: (
+            isinstance(value, Mapping) and value.keys() <= {*_MULTIPLES} and are_counts([*value.values()])
+        ),
         f"a mapping from {', '.join(_MULTIPLES)} to positive ints",
     ),
 }
@@ -106,7 +108,11 @@ def past_16_bits(noun: str, key: str, others: Callable[[Choices], Sizes], keywor
 
 
 def past_32_mib(
-    geometry: Geometry, noun: str, shape: Callable[[Any], Iterable[int]], start: Callable[[Choices], Sizes], *keys: str
+    geometry: Geometry,
+    noun: str,
+    shape: Callable[[Any], Iterable[int]],
+    start: Callable[[Choices], Sizes],
+    *keys: str,
 ) -> Large:
     """`start` is grown along `keys` until a buffer of this shape would not fit."""
 

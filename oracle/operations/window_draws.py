@@ -39,7 +39,15 @@ def draw_windowed(
         sizes |= {key: choose.near(_SIDES[len(kept)]) for key in sorted(kept)}
     if family == "long":
         kept = lengthen(choose, sizes, [key for key in trimmable if key not in kernels])
-    trim(choose, sizes, trimmable, kept, threads, lambda sizes: _cost(sizes, effort), _LEAST_BUDGETS.get(family, 0))
+    trim(
+        choose,
+        sizes,
+        trimmable,
+        kept,
+        threads,
+        lambda sizes: _cost(sizes, effort),
+        _LEAST_BUDGETS.get(family, 0),
+    )
     if family == "empty":
         sizes[choose.pick([key for key in trimmable if key not in {"groups", *kernels}])] = 0
     return sizes
@@ -86,9 +94,7 @@ def _overhang(choose: Choices, sizes: Sizes) -> None:
 def _window(choose: Choices, is_pool: bool, family: str, ranks: tuple[int, ...]) -> Sizes:
     rank = choose.weighted({rank: weight for rank, weight in {1: 22, 2: 60, 3: 18}.items() if rank in ranks})
     rank = 2 if family in ("3x3", "layer", "mobile") and 2 in ranks else rank
-    strides = choose.weighted(
-        {"one": 38, "two": 20, "each": 27, "wide": 8, "kernel": 25 if is_pool else 4}
-    )
+    strides = choose.weighted({"one": 38, "two": 20, "each": 27, "wide": 8, "kernel": 25 if is_pool else 4})
     pads = choose.weighted({"none": 26, "same": 22, "even": 18, "uneven": 19, "large": 8, "negative": 10})
     is_dilated, is_square, ceil_mode = (
         choose.chance(27),

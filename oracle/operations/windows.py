@@ -30,7 +30,12 @@ def spatial_labels(problem: Any, prefix: str = "") -> tuple[str, ...]:
 
 
 def images(name: str, shape: str, channels: str) -> Tensor:
-    return Tensor(name, attrgetter(shape), ("batch", channels), lambda problem: ("images", "channels", *spatial_labels(problem)))
+    return Tensor(
+        name,
+        attrgetter(shape),
+        ("batch", channels),
+        lambda problem: ("images", "channels", *spatial_labels(problem)),
+    )
 
 
 def overlaps(problem: Any) -> int:
@@ -45,7 +50,9 @@ def nearest(value: int, allowed: tuple[int, ...]) -> int:
     return value if not allowed or value in allowed else allowed[value % len(allowed)]
 
 
-def _valid_axis(size: int, kernel: int, stride: int, before: int, after: int, dilation: int, ceil: bool) -> Axis:
+def _valid_axis(
+    size: int, kernel: int, stride: int, before: int, after: int, dilation: int, ceil: bool
+) -> Axis:
     """This axis or, if it would have no output, the same on an input that is large enough."""
     try:
         return Axis(size, kernel, stride, before, after, dilation, ceil)
@@ -66,7 +73,9 @@ class Windowed(Geometry):
 
     def window_sizes(self, problem: Any) -> Sizes:
         fields = ((number, axis, name) for number, axis in enumerate(problem.axes) for name in AXIS_FIELDS)
-        return {"rank": problem.rank} | {f"{name}{number}": getattr(axis, name) for number, axis, name in fields}
+        return {"rank": problem.rank} | {
+            f"{name}{number}": getattr(axis, name) for number, axis, name in fields
+        }
 
     def axes(self, sizes: Sizes) -> tuple[Axis, ...]:
         rows = ([sizes[f"{name}{number}"] for name in AXIS_FIELDS] for number in range(sizes["rank"]))
@@ -107,7 +116,13 @@ class Windowed(Geometry):
             self.trait("ceil_mode", "without ceil_mode", "ceil_mode", lambda _: 0),
             self.trait("dilation", "without dilation", "dilation", lambda _: 1),
             self.trait("padding", "without padding", "before after", lambda _: 0),
-            self.trait("cropping", "without negative padding", "before after", abs, declaration='padding="nonnegative"'),
+            self.trait(
+                "cropping",
+                "without negative padding",
+                "before after",
+                abs,
+                declaration='padding="nonnegative"',
+            ),
             Trait("uneven padding", "with symmetric padding", symmetric, True, 'padding="symmetric"'),
             self.trait("stride", "with stride 1", "stride", lambda _: 1),
             *sizes,

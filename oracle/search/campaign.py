@@ -77,7 +77,9 @@ class Campaign:
             self._store()
 
     def _lateness(self) -> float:
-        is_lost = self.report.new_findings or any(shard.purpose == "listed" for shard in self.schedule.work.waiting)
+        is_lost = self.report.new_findings or any(
+            shard.purpose == "listed" for shard in self.schedule.work.waiting
+        )
         return _LATE_SECONDS + VERDICT_GRACE * (self.job.surveys or not is_lost)
 
     def _fraction(self, of_time: float) -> float:

@@ -18,7 +18,10 @@ def left_out(capabilities: dict[str, Capability], ops: Iterable[str], strays: li
     if strays:
         yield f"not checked, since no primitive has that name: {_with_nearest(strays, OPERATIONS)}"
     for capability in (capabilities[op] for op in ops):
-        op, unnamed = capability.operation, sorted(Capability.complete(capability.op).named - capability.named)
+        op, unnamed = (
+            capability.operation,
+            sorted(Capability.complete(capability.op).named - capability.named),
+        )
         common = (*op.fixed, *(name for name, each in op.keywords.items() if each.role == "option"))
         if names := [name for name in common if name in unnamed]:
             yield f"not varied, since {op.name} has no parameter of that name: {', '.join(names)}"
@@ -35,17 +38,23 @@ def account_for_list(campaign: Campaign, allows_skips: bool) -> None:
     report = campaign.report
     if report.skipped and not allows_skips:
         reason = max(report.skip_reasons, key=report.skip_reasons.__getitem__)
-        report.unchecked.append(f"{report.skipped:,} of the list were skipped, as in: {reason}; --allow-skips accepts that")
+        report.unchecked.append(
+            f"{report.skipped:,} of the list were skipped, as in: {reason}; --allow-skips accepts that"
+        )
     if left := sum(shard.stop - shard.start for shard in campaign.schedule.left.waiting):
         report.unchecked.append(f"the run ended with {left:,} cases of the list to go")
     if not (report.checked or report.skipped or left):
         report.notes.append("the list has nothing for this backend")
 
 
-def account_for_search(campaign: Campaign, capabilities: dict[str, Capability], named_dtypes: set[str]) -> None:
+def account_for_search(
+    campaign: Campaign, capabilities: dict[str, Capability], named_dtypes: set[str]
+) -> None:
     """`named_dtypes` were asked for by name. A function may skip any other that it has not declared."""
     report, schedule = campaign.report, campaign.schedule
-    report.unchecked += [f"a worker had not answered for {shard.op} when the time ran out" for shard in schedule.running]
+    report.unchecked += [
+        f"a worker had not answered for {shard.op} when the time ran out" for shard in schedule.running
+    ]
     if any(shard.purpose in ("known", "extent", "saved") for shard in schedule.work.waiting):
         report.unchecked.append("the run ended before all the known and saved cases had run")
     for op, dtypes in schedule.dtypes.items():
@@ -53,7 +62,11 @@ def account_for_search(campaign: Campaign, capabilities: dict[str, Capability], 
         named = [name for name in dtypes if name in named_dtypes or "dtypes" in capability.declared]
         report.unchecked += _shortfalls(report, op, [*dict.fromkeys(map(row_of, named))])
         # A path may serve only a dtype that was left out.
-        due = [path for path in capability.paths if dtypes == capability.dtypes or f"{op} {path}" in campaign.offered]
+        due = [
+            path
+            for path in capability.paths
+            if dtypes == capability.dtypes or f"{op} {path}" in campaign.offered
+        ]
         report.unreached += [f"{op} {path}" for path in due if path not in total.paths]
         if unseen := [kind.name for kind in large_kinds(capability) if kind.name not in total.kinds]:
             report.unseen[op] = list(dict.fromkeys(unseen))

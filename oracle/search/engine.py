@@ -85,7 +85,10 @@ class _Stop(BaseException):
 
 
 def search(
-    decide: Callable[[Choices], Case], steering: Steering, check: Callable[[Case], dict[str, float]], goes_on: Callable[[], bool]
+    decide: Callable[[Choices], Case],
+    steering: Steering,
+    check: Callable[[Case], dict[str, float]],
+    goes_on: Callable[[], bool],
 ) -> None:
     """`check` gives each case's scores, by label."""
 

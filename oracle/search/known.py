@@ -113,7 +113,10 @@ def _add(table: Any, known: Known) -> None:
             known.accepted.setdefault(operation(op).name, []).append(table.contract)
         return
     case = Case.parse(table.case)
-    for what, given, names in (("needs", table.needs or (), case.operation.traits), ("passes", table.passes, case.sizes)):
+    for what, given, names in (
+        ("needs", table.needs or (), case.operation.traits),
+        ("passes", table.passes, case.sizes),
+    ):
         if unknown := [name for name in given if name not in names]:
             raise GateError(f"{what} has {unknown[0]!r}; give some of {', '.join(map(repr, names))}")
     counted = re.match(r"([\d,]+) of [\d,]+ values wrong", str(table.note))  # where no `wrong` was recorded

@@ -4,7 +4,7 @@ import os
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
-from ...problems import Workload, format_descriptor
+from ...problems import Workload
 from ...problems.formats import ProblemList, read_workloads
 from ..cases.listed import case_of, exact_twin, ops_of
 from ..model.capability import Capability
@@ -33,7 +33,7 @@ def check_sizes(workloads: Iterable[Workload], ops: Container[str]) -> None:
     """Before any worker starts, so that a refusal is quick."""
     for workload in workloads:
         if any(op in ops for op in ops_of(workload)):
-            check_size(workload.problem, format_descriptor(workload.problem))
+            check_size(workload.problem)
 
 
 def listed_shards(
@@ -55,7 +55,9 @@ def listed_shards(
             if dtype in dtypes
         ]
         if asked and not rows:
-            report.skip(f"the backend has no {' or '.join(asked)}{' in these types' * (asked[0] in capabilities)}")
+            report.skip(
+                f"the backend has no {' or '.join(asked)}{' in these types' * (asked[0] in capabilities)}"
+            )
         for op, dtype in rows:
             pair = _cases(workload, capabilities[op], dtype, (report.seed or 0) % 2**32 + number)
             if isinstance(pair, str):
@@ -74,7 +76,9 @@ def _cases(workload: Workload, capability: Capability, dtype: str, seed: int) ->
     layouts = capability.layouts or ("first", "last")
     for layout in (layouts[0], layouts[-1]):
         case = case_of(workload, op.name, dtype, seed, layout)
-        if reason := op.geometry.unfit(case.problem, case.draft) or capability.refusal(capability.eased(case)):
+        if reason := op.geometry.unfit(case.problem, case.draft) or capability.refusal(
+            capability.eased(case)
+        ):
             return reason
         cases.append(capability.eased(case))
     return [cases[0], exact_twin(cases[1])]

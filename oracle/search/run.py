@@ -80,7 +80,9 @@ def verify(
     asked, named_dtypes = _selection(ops, dtypes)
     wanted = named_dtypes or set(OPERAND_FORMATS)
     if shapes is None and (batch_size is not None or allow_skips):
-        raise GateError(f"{'allowing skips' if allow_skips else 'a batch size'} applies to a list of problems; give shapes too")
+        raise GateError(
+            f"{'allowing skips' if allow_skips else 'a batch size'} applies to a list of problems; give shapes too"
+        )
     listed = None if shapes is None else read_shapes(shapes, batch_size)
     check_sizes(listed.workloads if listed else (), asked or OPERATIONS)
     source = replace(source, dtypes=tuple(wanted)) if listed else source
@@ -89,7 +91,12 @@ def verify(
     report.shapes = hashlib.sha256(repr(listed).encode()).hexdigest() if listed else None
     counted, earlier, slots = report.checked + report.skipped, report.seconds, jobs or available_cores()
     if state_file:
-        scope = {"backend": source.label, "ops": sorted(asked), "dtypes": sorted(wanted), "shapes": report.shapes}
+        scope = {
+            "backend": source.label,
+            "ops": sorted(asked),
+            "dtypes": sorted(wanted),
+            "shapes": report.shapes,
+        }
         state_file.check_scope(scope | {"seed": report.seed, "code": source.digest}, entries.excuses)
     job = Job(uuid.uuid4().hex, source, report.seed or 0, entries, shrink, update_known, listed is not None)
     observer.started(report)
@@ -117,14 +124,26 @@ def verify(
                 schedule.work = state_file.stored.schedule
             else:
                 own = listed and listed_shards(listed, capabilities, asked or [*OPERATIONS], wanted, report)
-                for shard in (*_known_shards(capabilities, searched, entries, own), *(_opening_shards(capabilities, searched, store) if own is None else own)):
+                for shard in (
+                    *_known_shards(capabilities, searched, entries, own),
+                    *(_opening_shards(capabilities, searched, store) if own is None else own),
+                ):
                     schedule.add(shard)
             campaign = Campaign(
-                job, report, schedule, observer, store, state_file, max_findings, lambda: earlier + clock.time() - started
+                job,
+                report,
+                schedule,
+                observer,
+                store,
+                state_file,
+                max_findings,
+                lambda: earlier + clock.time() - started,
             )
             campaign.run(executor, slots, deadline)
             if update_known or not campaign.has_enough:
-                account_for_list(campaign, allow_skips) if listed else account_for_search(campaign, capabilities, named_dtypes)
+                account_for_list(campaign, allow_skips) if listed else account_for_search(
+                    campaign, capabilities, named_dtypes
+                )
         except KeyboardInterrupt:
             report.interrupted = True
         except OutOfTime:
@@ -133,7 +152,9 @@ def verify(
     if state_file and counted and counted == report.checked + report.skipped:
         report.notes.append(f"no case ran now: every count comes from {state}")
         if not state_file.knows_the_code:
-            report.unchecked.append(f"{state} does not record the code that it checked; give more cases, or a new file")
+            report.unchecked.append(
+                f"{state} does not record the code that it checked; give more cases, or a new file"
+            )
     if update_known and report.new_findings:
         _make_known(report, known)
     order = {name: index for index, name in enumerate((*OPERATIONS, *map(row_of, OPERAND_FORMATS)))}
@@ -162,12 +183,16 @@ def rows_of(backend: Any, ops: Iterable[str] | None, dtypes: Iterable[str] | Non
     """The primitives and dtypes that `verify` would check."""
     source, (asked, named) = Source.of(backend), _selection(ops, dtypes)
     with closing(Sandbox(source)) as sandbox:
-        searched = _searched(sandbox.capabilities, asked, named or {*OPERAND_FORMATS}, source.label, sandbox.description[1])
+        searched = _searched(
+            sandbox.capabilities, asked, named or {*OPERAND_FORMATS}, source.label, sandbox.description[1]
+        )
     return list(dict.fromkeys((op, row_of(dtype)) for op, names in searched.items() for dtype in names))
 
 
 def _selection(ops: Iterable[str] | None, dtypes: Iterable[str] | None) -> tuple[list[str], set[str]]:
-    return [operation(op).name for op in _names(ops)], {name for given in _names(dtypes) for name in dtype_names(given)}
+    return [operation(op).name for op in _names(ops)], {
+        name for given in _names(dtypes) for name in dtype_names(given)
+    }
 
 
 def _names(given: Iterable[str] | str | None) -> list[str]:
@@ -183,15 +208,27 @@ def _check_numbers(**numbers: float | None) -> None:
 
 def _first_report(source: Source, seed: int | None, resumed: Report | None) -> Report:
     if resumed:
-        return replace(resumed, seed=resumed.seed if seed is None else seed, unchecked=[], rows=[*map(replace, resumed.rows)])
+        return replace(
+            resumed,
+            seed=resumed.seed if seed is None else seed,
+            unchecked=[],
+            rows=[*map(replace, resumed.rows)],
+        )
     commit = None
     with suppress(OSError):
-        commit = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True).stdout.strip()
-    now, seed = datetime.now(UTC).isoformat(timespec="seconds"), secrets.randbelow(2**32) if seed is None else seed
+        commit = subprocess.run(
+            ["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True
+        ).stdout.strip()
+    now, seed = (
+        datetime.now(UTC).isoformat(timespec="seconds"),
+        secrets.randbelow(2**32) if seed is None else seed,
+    )
     return Report(backend=source.label, seed=seed, datetime=now, commit=commit or None)
 
 
-def _ready(executor: Executor | None, slots: int, listed: ProblemList | None, resources: ExitStack) -> Executor:
+def _ready(
+    executor: Executor | None, slots: int, listed: ProblemList | None, resources: ExitStack
+) -> Executor:
     # Real layers keep the checker inside NumPy, where threads run side by side and start at once. But a thread
     # cannot be stopped inside the reference, so long calls go to processes, which Ctrl-C ends.
     suits_threads = listed and slots <= _MOST_THREADS and all(
@@ -210,13 +247,23 @@ def _searched(
     capabilities: dict[str, Capability], asked: list[str], wanted: set[str], backend: str, strays: list[str]
 ) -> dict[str, tuple[str, ...]]:
     if missing := [op for op in asked if op not in capabilities]:
-        raise GateError(f"{backend} has no function {missing[0]}; it has {', '.join(capabilities) or 'no primitive'}")
+        raise GateError(
+            f"{backend} has no function {missing[0]}; it has {', '.join(capabilities) or 'no primitive'}"
+        )
     if not capabilities:
         others = "".join(f"; {note}" for note in left_out({}, (), strays))
-        raise GateError(f"{backend} has nothing to check; name a function after a primitive: {', '.join(OPERATIONS)}{others}")
-    dtypes = {op: tuple(name for name in capabilities[op].dtypes if name in wanted) for op in asked or capabilities}
+        raise GateError(
+            f"{backend} has nothing to check; name a function after a primitive: {', '.join(OPERATIONS)}{others}"
+        )
+    dtypes = {
+        op: tuple(name for name in capabilities[op].dtypes if name in wanted) for op in asked or capabilities
+    }
     if (without := [op for op in asked if not dtypes[op]]) or not any(dtypes.values()):
-        who = f"{without[0]} of {backend} does not take" if without else f"no chosen function of {backend} takes"
+        who = (
+            f"{without[0]} of {backend} does not take"
+            if without
+            else f"no chosen function of {backend} takes"
+        )
         raise GateError(f"{who} {' or '.join(sorted(wanted))}; choose other dtypes")
     return {op: names for op, names in dtypes.items() if names}
 
@@ -230,17 +277,27 @@ def _obstacle(case: Case, capabilities: dict[str, Capability]) -> str | None:
 
 
 def _known_shards(
-    capabilities: dict[str, Capability], searched: dict[str, tuple[str, ...]], known: Known, listed: list[Shard] | None
+    capabilities: dict[str, Capability],
+    searched: dict[str, tuple[str, ...]],
+    known: Known,
+    listed: list[Shard] | None,
 ) -> Iterator[Shard]:
     """They run in any dtype: a fault that was shrunk to f32 must be recognised in a bf16 run."""
-    problems = {listed_problem(Case.parse(text)) for shard in listed or () for text in shard.cases} if known.entries else ()
+    problems = (
+        {listed_problem(Case.parse(text)) for shard in listed or () for text in shard.cases}
+        if known.entries
+        else ()
+    )
     for text, entry in {entry.case: entry for entry in known.entries}.items():
         case = Case.parse(text)
         applies = not entry.listed if listed is None else listed_problem(case) in problems
         if applies and case.op in searched and not _obstacle(case, capabilities):
             around = passing_cases(case, entry.passes if listed is None else {}, capabilities[case.op])
             texts = (text, *map(str, around))
-            yield from (Shard(case.op, "known", stop=1, cases=(text,)), Shard(case.op, "extent", stop=len(texts), cases=texts))
+            yield from (
+                Shard(case.op, "known", stop=1, cases=(text,)),
+                Shard(case.op, "extent", stop=len(texts), cases=texts),
+            )
 
 
 def _opening_shards(

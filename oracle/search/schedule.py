@@ -50,8 +50,13 @@ class Schedule:
             return None  # its cases count, and their number is not yet known
         # Ops share the time, so that a slow one does not starve the others; large cases get a third of it.
         spent = self._seconds + Counter({_key(shard.op, shard.purpose): 300 for shard in self.running})
-        turns: list[tuple[str, Search]] = [(op, purpose) for purpose in ("search", "large") for op in self.dtypes]  # type: ignore[misc]
-        for op, purpose in sorted(turns, key=lambda turn: (spent[_key(*turn)] + 1) * (1 + (turn[1] == "large")) / operation(turn[0]).share):
+        turns: list[tuple[str, Search]] = [
+            (op, purpose) for purpose in ("search", "large") for op in self.dtypes
+        ]  # type: ignore[misc]
+        for op, purpose in sorted(
+            turns,
+            key=lambda turn: (spent[_key(*turn)] + 1) * (1 + (turn[1] == "large")) / operation(turn[0]).share,
+        ):
             shard = next((shard for shard in waiting if (shard.op, shard.purpose) == (op, purpose)), None)
             if shard := shard or self._new_block(op, purpose):
                 return self._start(shard)
@@ -85,7 +90,9 @@ class Schedule:
         if self.budget is not None:
             quota = self._quota(op, self.budget)
             own = quota // _CASES_A_LARGE_ONE if purpose == "large" else quota - quota // _CASES_A_LARGE_ONE
-            count = min(count, own - drawn.get(key, 0), quota - drawn.get(op, 0) - drawn.get(_key(op, "large"), 0))
+            count = min(
+                count, own - drawn.get(key, 0), quota - drawn.get(op, 0) - drawn.get(_key(op, "large"), 0)
+            )
         if count <= 0:
             return None
         block = self.work.blocks.get(key, 0)
@@ -96,7 +103,9 @@ class Schedule:
     def _quota(self, op: str, budget: int) -> int:
         """Whole numbers, in proportion to the ops' shares, that add up to the budget."""
         shares = [operation(each).share for each in self.dtypes]
-        before, upto = (round(budget * sum(shares[: list(self.dtypes).index(op) + own]) / sum(shares)) for own in (0, 1))
+        before, upto = (
+            round(budget * sum(shares[: list(self.dtypes).index(op) + own]) / sum(shares)) for own in (0, 1)
+        )
         return upto - before
 
 

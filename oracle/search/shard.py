@@ -65,7 +65,9 @@ def describe(job: Job, deadline: float) -> tuple[dict[str, Capability], list[str
 
 
 def run_shard(job: Job, shard: Shard, faults: list[Finding], deadline: float) -> Progress:
-    _blas().limit(limits=1, user_api="blas")  # each worker has a core; in its own process, `verify` undoes this
+    _blas().limit(
+        limits=1, user_api="blas"
+    )  # each worker has a core; in its own process, `verify` undoes this
     with session_for(job) as session:
         return _Run(session, shard, faults, deadline).run()
 
@@ -73,7 +75,9 @@ def run_shard(job: Job, shard: Shard, faults: list[Finding], deadline: float) ->
 class _Run:
     def __init__(self, session: Session, shard: Shard, faults: list[Finding], deadline: float) -> None:
         self._session, self._shard, self._deadline = session, shard, deadline
-        self._faults = [replace(form, count=0, forms=[]) for fault in faults for form in (fault, *fault.forms)]
+        self._faults = [
+            replace(form, count=0, forms=[]) for fault in faults for form in (fault, *fault.forms)
+        ]
         self._report = Report(backend="", datetime="")
         self._progress = Progress(self._report, shard.start, shard.memory)
         self._visits: Counter[str] = Counter(json.loads(shard.memory[1] or "{}"))
@@ -97,7 +101,9 @@ class _Run:
         if shard.purpose == "tour":
             unvisited = set(self._session.sandbox.capabilities[shard.op].paths) - self._visits.keys()
             return bool(unvisited) and time.time() < self._deadline
-        is_due = self._has_news or (position > shard.start and time.monotonic() - self._started > _SLICE_SECONDS)
+        is_due = self._has_news or (
+            position > shard.start and time.monotonic() - self._started > _SLICE_SECONDS
+        )
         return position < shard.stop and not is_due and time.time() < self._deadline
 
     def _run_listed(self) -> None:
@@ -112,7 +118,9 @@ class _Run:
         shard, session = self._shard, self._session
         capability, pace = session.sandbox.capabilities[shard.op], session.sandbox.paces[shard.op]
         kinds = large_kinds(capability) if shard.purpose == "large" else [None]
-        steering = Steering(f"{session.job.seed} {shard.op} {shard.purpose} {shard.block}", shard.start, shard.memory[0])
+        steering = Steering(
+            f"{session.job.seed} {shard.op} {shard.purpose} {shard.block}", shard.start, shard.memory[0]
+        )
 
         def kind() -> Any:
             return kinds[(shard.block * LARGE_BLOCK + steering.position) % len(kinds)]
@@ -133,7 +141,9 @@ class _Run:
     def _paths(self, case: Case) -> tuple[list[str | None], int]:
         """Mostly the least visited path that can run the case, or the plain function; and how many are unvisited."""
         purpose, position = self._shard.purpose, self._progress.position
-        if self._shard.cases or (purpose != "tour" and position % (2 if purpose == "large" else _PLAIN_EVERY) == 0):
+        if self._shard.cases or (
+            purpose != "tour" and position % (2 if purpose == "large" else _PLAIN_EVERY) == 0
+        ):
             return [case["path"]], 0
         offered = self._session.sandbox.paths_for(case)
         self._progress.offered.update(offered)
@@ -149,7 +159,11 @@ class _Run:
             results.append(self._examine(case.but(path=path)))
             if isinstance(results[-1], Failure):
                 break
-        ran = [(path, result) for path, result in zip(paths, results, strict=False) if not isinstance(result, Skipped)]
+        ran = [
+            (path, result)
+            for path, result in zip(paths, results, strict=False)
+            if not isinstance(result, Skipped)
+        ]
         row = self._report.row(case.op, case.row)
         self._progress.position += bool(paths) and not self._shard.cases
         if not ran:
@@ -195,8 +209,13 @@ class _Run:
 
     def _recall(self, case: Case) -> None:
         """A known finding excuses others only once its own case has failed as it was recorded to."""
-        session, entries = self._session, [each for each in self._session.job.known.entries if each.case == str(case)]
-        result = session.examine(case.but(calls="many") if entries and entries[0].kind == "unstable" else case)
+        session, entries = (
+            self._session,
+            [each for each in self._session.job.known.entries if each.case == str(case)],
+        )
+        result = session.examine(
+            case.but(calls="many") if entries and entries[0].kind == "unstable" else case
+        )
         row = self._report.row(case.op, case.row)
         if isinstance(result, Skipped):
             row.skipped += 1
@@ -206,7 +225,9 @@ class _Run:
         if not isinstance(result, Failure):
             self._report.notes.append(f"a known finding no longer fails, and can be removed: {case}")
             return
-        self._faults += filter(None, (session.triage.recall(each, result, session.job.is_list) for each in entries))
+        self._faults += filter(
+            None, (session.triage.recall(each, result, session.job.is_list) for each in entries)
+        )
 
     def _revisit(self, case: Case) -> None:
         """Only an entry that was written later can excuse a case that passed when this one was written."""
@@ -217,10 +238,16 @@ class _Run:
         if isinstance(result := self._session.examine(case), Failure):
             earlier = order[: order.index(own) + 1] if own in order and not is_own else ()
             if not is_own:
-                result = replace(result, message=f"{result.message}\nit passed when {own} became a known finding")
-            self._account_for(result, [each for each in self._faults if not (each.known and each.case in earlier)], is_own)
+                result = replace(
+                    result, message=f"{result.message}\nit passed when {own} became a known finding"
+                )
+            self._account_for(
+                result, [each for each in self._faults if not (each.known and each.case in earlier)], is_own
+            )
 
-    def _account_for(self, failure: Failure, faults: list[Finding] | None = None, shrinks: bool = True) -> None:
+    def _account_for(
+        self, failure: Failure, faults: list[Finding] | None = None, shrinks: bool = True
+    ) -> None:
         session, job, started = self._session, self._session.job, time.monotonic()
         faults = self._faults if faults is None else faults
         if job.is_list:  # a listed problem is excused only by an entry of its own
@@ -230,8 +257,13 @@ class _Run:
                 entry.count += 1
                 return
             faults = [each for each in faults if not (each.known or each.listed)]
-        limit, decides = session.sandbox.deadline, job.surveys or (faults and all(each.known for each in faults))
-        session.sandbox.deadline = self._deadline + VERDICT_GRACE if decides else max(self._deadline, time.time()) + _SHRINK_GRACE
+        limit, decides = (
+            session.sandbox.deadline,
+            job.surveys or (faults and all(each.known for each in faults)),
+        )
+        session.sandbox.deadline = (
+            self._deadline + VERDICT_GRACE if decides else max(self._deadline, time.time()) + _SHRINK_GRACE
+        )
         fault = session.triage.place(failure, faults, is_hurried=session.is_hurried, shrinks=shrinks)
         if any(fault is each for each in faults):
             fault.count += 1
@@ -241,7 +273,9 @@ class _Run:
             self._faults.append(fault)
         if job.is_list and job.surveys:
             cause = fault.cause if fault.cause in failure.excuses else failure.cause
-            fault.forms.append(replace(finding_of(replace(failure, cause=cause), job.source.label), listed=True))
+            fault.forms.append(
+                replace(finding_of(replace(failure, cause=cause), job.source.label), listed=True)
+            )
         session.sandbox.deadline = limit
 
 

@@ -32,7 +32,9 @@ class StateFile:
             try:
                 self.stored = msgspec.convert(json.loads(self.path.read_text(encoding="utf-8-sig")), _State)
             except (ValueError, msgspec.ValidationError):
-                raise GateError(f"{path} is not a campaign that this release can resume; name another file") from None
+                raise GateError(
+                    f"{path} is not a campaign that this release can resume; name another file"
+                ) from None
         self.files: dict[str, str] = dict(self.stored.files or {}) if self.stored else {}
 
     @property
@@ -41,10 +43,16 @@ class StateFile:
 
     def check_scope(self, scope: dict[str, Any], excuses: list[str]) -> None:
         self._scope, self._excuses = scope, excuses
-        others = [name for name, value in scope.items() if self.stored and self.stored.scope.get(name) not in (value, *[None] * (name == "code"))]
+        others = [
+            name
+            for name, value in scope.items()
+            if self.stored and self.stored.scope.get(name) not in (value, *[None] * (name == "code"))
+        ]
         others += ["known findings"] * bool(self.stored and {*(self.stored.excuses or ())} - {*excuses})
         if others:
-            raise GateError(f"{self.path} holds a campaign with other {others[0]}; repeat its options or use a new file")
+            raise GateError(
+                f"{self.path} holds a campaign with other {others[0]}; repeat its options or use a new file"
+            )
 
     def check_code(self, loaded: dict[str, str]) -> None:
         """`loaded` is what the backend uses now. A file may have moved, or be built anew under another name."""
@@ -52,7 +60,9 @@ class StateFile:
             changed = [path for path, digest in digests(self.files).items() if digest != self.files[path]]
             changed += [path for path, digest in loaded.items() if digest not in self.files.values()]
             if changed:
-                raise GateError(f"{self.path} holds a campaign with other code: {changed[0]} has changed; use a new file")
+                raise GateError(
+                    f"{self.path} holds a campaign with other code: {changed[0]} has changed; use a new file"
+                )
         self.files |= loaded
 
     def write(self, report: Report, left: Work) -> None:

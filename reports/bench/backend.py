@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ...oracle.backends import load_backend
+from ...oracle.backends import as_result, load_backend
 from ...oracle.declaration import ATTRIBUTE
-from ...oracle.interop import to_numpy, to_torch
+from ...oracle.devices.interop import to_numpy, to_torch
 from ...problems import PRIMITIVES
 from .jobs import BenchJob, Prepared
 
 if TYPE_CHECKING:
-    from ...oracle.cases.capability import Capability
+    from ...oracle.model.capability import Capability
 
 _BOTH_ARE_DATA = ("conv_backward_weights", "max_pool_backward")
 
@@ -33,10 +33,10 @@ class Backend:
         self._pools = ThreadpoolController()
 
     def describe(self) -> Offer:
-        from ...oracle.cases.capability import Capability
+        from ...oracle.cases.signature import capability_of
 
         functions = {op: getattr(self._module, op, None) for op in PRIMITIVES}
-        capabilities = {op: Capability.of(op, one) for op, one in functions.items() if callable(one)}
+        capabilities = {op: capability_of(op, one) for op, one in functions.items() if callable(one)}
         return Offer(capabilities, self._planner() is not None)
 
     def _planner(self) -> Callable[..., Any] | None:
@@ -60,14 +60,18 @@ class Backend:
         untraced = None if self._planner() else 0  # such a backend's functions share their scratch
         if job.interface == "plan" and (planner := self._planner()):
             plan = planner(job.op, *arrays, **options)
-            run, detail = self._planned(plan, job.op, arrays)
+            run, detail = self._planned(plan, job.op, arrays, options)
             untraced = getattr(plan, "scratch_bytes", 0)
         if declared.get("arrays") == "torch" and device.startswith("cuda"):
             run = partial(_synchronised, run, device)
         return Prepared(run, partial(self._read, job), detail, untraced)
 
-    def _planned(self, plan: Any, op: str, arrays: tuple[Any, ...]) -> tuple[partial[Any], str]:
+    def _planned(
+        self, plan: Any, op: str, arrays: tuple[Any, ...], options: dict[str, Any]
+    ) -> tuple[partial[Any], str]:
         run = partial(plan, *arrays[: 2 if op in _BOTH_ARE_DATA else 1])
+        if options.get("indices") is not None:  # they belong to the data, so each call brings them
+            run = partial(run, indices=options["indices"])
         if self._planner() is getattr(self._module, "plan", None):
             first = run()
             out = first[0] if isinstance(first, tuple) else first
@@ -79,8 +83,6 @@ class Backend:
         result = to_numpy(result)
         if self._name != "reference" or job.op == "conv_int8":
             return result
-        from ...oracle.assertions import as_result
-
         return as_result(
             getattr(self._module, job.op), result, job.options.get("out_dtype") or job.arrays[0].dtype
         )

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...oracle.assertions import arguments
-from ...oracle.cases.capability import Capability
-from ...oracle.cases.case import Case
-from ...oracle.cases.conform import refusal
-from ...oracle.cases.data import build_call
-from ...oracle.cases.layouts import lay_out
-from ...oracle.cases.workloads import case_of, exact_twin
-from ...oracle.tolerance.judge import Judge
+from ...oracle.bounds.contracts import contract_for
+from ...oracle.bounds.judge import Judge
+from ...oracle.cases.listed import case_of, exact_twin
+from ...oracle.model.capability import Capability
+from ...oracle.model.case import Case
+from ...oracle.model.layouts import lay_out
 from ..results.bench import Contender
 from .jobs import CACHE_LINE, BenchJob
 from .rows import BenchRow
@@ -21,7 +20,7 @@ from .store import Store
 
 class Check:
     def __init__(self, case: Case, capability: Capability, store: Store) -> None:
-        call = build_call(case)
+        call = case.call()
         self._case, self._capability, self._judge = case, capability, Judge(call)
         arrays, options = arguments(case, call)
         self._arrays = tuple(map(store.add, arrays))
@@ -31,7 +30,7 @@ class Check:
         }
         if "out" in capability.required:
             blank = np.zeros(call.result_shape, call.result_dtype)
-            self._keywords["out"] = store.add(lay_out(case.layout(case.tensors[0]), blank))
+            self._keywords["out"] = store.add(lay_out(case.layouts[case.operation.positional[0]], blank))
 
     def job(self, row: BenchRow, contender: Contender) -> BenchJob:
         job = BenchJob(row.op, self._case.problem, self._arrays, self._options, row.threads, row.interface)
@@ -46,8 +45,8 @@ class Check:
     def failure(self, result: Any, contender: Contender) -> str | None:
         if contender.route == "f32":
             result = result.astype(self._judge.call.result_dtype)
-        declared = self._capability if contender.role == "subject" else Capability.complete(self._case.op)
-        message = self._judge(result, declared.contract(self._case.dtype)).message
+        stated = self._capability.declared.get("contract", ()) if contender.role == "subject" else ()
+        message = self._judge(result, contract_for(stated, self._case.dtype)).message
         return message and f"{message} (case {self._case})"
 
 
@@ -71,8 +70,9 @@ def checks_for(row: BenchRow, capability: Capability | None, store: Store) -> li
         raise NotImplementedError(f"the backend has no {row.op}")
     case = case_of(row.workload, row.op, row.dtype, seed=0)
     if row.small_weights:
-        case = replace(case, data="7bit")
-    if reason := refusal(case, capability):
+        case = case.but(data="7bit")
+    case = capability.eased(case).but(accuracy=case["accuracy"])  # a fast row is not to be timed strictly
+    if reason := capability.refusal(case):
         raise NotImplementedError(reason)
     timed = Check(case, capability, store)
     if row.op == "conv_int8":  # all integer data is exact

@@ -55,7 +55,7 @@ class BenchRow:
         problem = self.workload.problem
         if isinstance(problem, Pool) or self.op == "conv_backward_bias":
             return 0
-        return 2 * prod(problem.y_shape) * prod(problem.w_shape[1:])
+        return 2 * problem.steps
 
     @property
     def bytes_moved(self) -> int:

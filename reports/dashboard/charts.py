@@ -6,13 +6,13 @@ from math import isfinite, log10
 from statistics import geometric_mean
 from typing import Any
 
+from ...oracle.diagnosis.finding import ErrorMap
 from ..bench.families import FAMILIES
 from ..bench.summary import Score, Standing, on_most_threads
 from ..bench.terminal import describe_call, describe_peer, duration
 from ..regression.compare import typical_ratio
 from ..regression.history import Step
 from ..results.bench import BenchRun
-from ..results.verify import ErrorMap
 from .coverage import Matrix
 
 Figure = dict[str, Any]
@@ -85,7 +85,7 @@ def error_map(picture: ErrorMap) -> Figure:
     scale = [[0, "#f1f3f6"], [1e-9, "#f6c5b8"], [1, _RED]]  # any wrong output at all must show
     trace = {
         "type": "heatmap",
-        "z": picture.cells,
+        "z": picture["cells"],
         "zmin": 0,
         "zmax": 1,
         "colorscale": scale,
@@ -94,7 +94,7 @@ def error_map(picture: ErrorMap) -> Figure:
     trace |= {"xgap": 1, "ygap": 1, "hovertemplate": "%{z:.0%} wrong<extra></extra>"}
     bare = {"showticklabels": False, "showgrid": False, "ticks": ""}
     return _figure(
-        [trace], 190, bare | _title(picture.columns), bare | _title(picture.rows) | {"autorange": "reversed"}
+        [trace], 190, bare | _title(picture["columns"]), bare | _title(picture["rows"]) | {"autorange": "reversed"}
     )
 
 

@@ -3,13 +3,15 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from ..results.verify import VerifyRun
+from ..results.reading import VerifyRun
 
 
 @dataclass
 class Cell:
     checked: int = 0
     skipped: int = 0
+    failed: int = 0
+    failed_anew: bool = False  # a fault that shrinks to one dtype may fail in others too
     findings: int = 0
     budget_used: float | None = None
     paths: Counter[str] = field(default_factory=Counter)
@@ -30,6 +32,8 @@ def coverage_matrix(shards: list[VerifyRun]) -> Matrix:
             cell = cells[row.op, row.dtype]
             cell.checked += row.checked
             cell.skipped += row.skipped
+            cell.failed += row.failed
+            cell.failed_anew |= bool(row.failed) and any(each.op == row.op for each in run.new_findings)
             cell.paths.update(row.paths)
             paths[row.op].update(row.paths)
             if row.budget_used is not None:

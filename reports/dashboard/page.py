@@ -13,9 +13,9 @@ from ..bench.summary import scores, standings
 from ..regression.compare import Comparison
 from ..regression.history import histories
 from ..results.bench import BenchRun
-from ..results.reading import Run, moment
-from ..results.verify import VerifyRun
+from ..results.reading import Run, VerifyRun, moment
 from ..verdict import Statement, changes_table, exit_status, newest_per_backend
+from ..verify.words import reach_of
 from . import charts
 from .coverage import coverage_matrix
 
@@ -67,6 +67,7 @@ def _gate(backend: str, shards: list[VerifyRun]) -> dict[str, Any]:
         "checked": sum(run.checked for run in shards),
         "new": sum(not finding.known for finding in findings),
         "matrix": matrix,
+        "reach": [(op, "; ".join(line for run in shards for line in reach_of(run, op))) for op in matrix.ops],
         "skip_reasons": [item for run in shards for item in run.skip_reasons.items()],
         "findings": [(one, charts.error_map(one.error_map) if one.error_map else None) for one in findings],
         "budget": charts.error_budget(matrix),

@@ -1,7 +1,7 @@
 """Opens a results file of either kind."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,9 +10,15 @@ import msgspec
 from ...oracle.errors import GateError
 from ...oracle.search.report import FORMAT as VERIFY_FORMAT
 from ...oracle.search.report import VERSION as VERIFY_VERSION
+from ...oracle.search.report import Report
 from . import bench_json
 from .bench import BenchRun
-from .verify import VerifyRun
+
+
+@dataclass(kw_only=True)
+class VerifyRun(Report):
+    source: str = ""
+
 
 Run = BenchRun | VerifyRun
 _VERSIONS = {

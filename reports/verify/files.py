@@ -42,6 +42,8 @@ def as_junit(report: Report) -> str:
         )
     for name in report.unreached:
         add("paths", name, "failure", "no case reached this path", "unreached")
+    for gap in report.unchecked:
+        add("run", gap, "failure", f"not checked: {gap}", "unchecked")
     if report.interrupted or not report.checked:
         add(
             "run",

@@ -11,11 +11,13 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from ...oracle.diagnosis.finding import Finding
 from ...oracle.search.campaign import Observer
 from ...oracle.search.report import Report, Row
+from .words import reach_of
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _LOG_SECONDS = 30.0  # between lines of progress, where there is no terminal to redraw
 _MOST_REASONS = 12
 _WIDTH = 110
+_FEW_CASES = 100
 
 
 class Terminal(Observer):
@@ -64,6 +66,9 @@ class Terminal(Observer):
         self.say()
         for row in report.rows:
             self._say_row(row, report)
+        for op in dict.fromkeys(row.op for row in report.rows if not report.shapes):
+            for line in reach_of(report, op):
+                self.say(textwrap.fill(f"{op} {line}", _WIDTH, subsequent_indent="    "), "dim")
         self._say_paths(report)
         reasons = Counter(report.skip_reasons).most_common()
         for reason, count in reasons[:_MOST_REASONS]:
@@ -72,14 +77,20 @@ class Terminal(Observer):
             self.say(f"skipped {sum(count for _, count in rest):>7,}  for {len(rest)} other reasons", "dim")
         for note in report.notes:
             self.say(f"note: {note}", "yellow")
+        for gap in report.gaps:
+            self.say(f"NOT CHECKED  {gap}", "bold red")
         self.say(f"\n{_verdict(report)}", "bold green" if report.passed else "bold red")
 
     def _say_row(self, row: Row, report: Report) -> None:
         is_new = any(finding.op == row.op for finding in report.new_findings)
-        status, style = ("ok", "green") if row.checked else ("skipped", "yellow")
+        status, style = (
+            ("ok", "green") if row.checked > row.trivial * bool(row.skipped) else ("skipped", "yellow")
+        )
         if row.failed or any((each.op, each.dtype) == (row.op, row.dtype) for each in report.findings):
             status, style = ("FAILED", "bold red") if is_new else ("known", "yellow")
+        is_few = status == "ok" and not report.shapes and row.checked - row.trivial < _FEW_CASES
         details = [
+            f"too few to show much ({row.checked - row.trivial} not trivial)" * is_few,
             f"{row.failed:,} failed" * bool(row.failed),
             f"{row.skipped:,} skipped" * bool(row.skipped),
             f"{row.budget_used:.0%} of the error budget" if row.budget_used else "",
@@ -103,8 +114,6 @@ class Terminal(Observer):
                 f"{head}: {', '.join(entries)}", _WIDTH, subsequent_indent="    ", break_on_hyphens=False
             )
             self.say(lines.replace("\xa0", " "), "dim")
-        for name in report.unreached:
-            self.say(f"UNREACHED  {name}: no case ran on this path", "bold red")
 
 
 def _counted(count: int, noun: str) -> str:
@@ -121,5 +130,6 @@ def _verdict(report: Report) -> str:
         _counted(len(report.new_findings), "new finding" if known else "finding"),
         f"{known} known" * bool(known),
         f"{_counted(len(report.unreached), 'path')} unreached" * bool(report.unreached),
+        "not all was checked" * bool(report.unchecked and report.checked),
     ]
     return "interrupted: " * report.interrupted + ", ".join(filter(None, parts)) + f" (seed {report.seed})"

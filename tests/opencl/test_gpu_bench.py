@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from kernelgate import reference
 from kernelgate.problems import parse_descriptor
 from kernelgate.reports import gpu_bench
-from kernelgate.reports.gpu_bench import Row
+from kernelgate.reports.gpu_bench import GpuRow
 
 SHAPE = "g16mb2ic16oc16ih9kh7ph3"
 
@@ -59,7 +59,7 @@ def test_every_group_is_judged():
 
 def test_targets_cover_their_own_rows():
     def row(family, speedup):
-        return Row("", family, "f32", ours={"a": 1.0, "b": 2.0}, peer={"a": 99.0, "b": speedup})
+        return GpuRow("", family, "f32", ours={"a": 1.0, "b": 2.0}, peer={"a": 99.0, "b": speedup})
 
     rows = [row("depthwise 7+", 1), row("depthwise 13+", 4), row("narrow groups", 16), row("dense", 0.01)]
     broad, large = gpu_bench.targets_table(rows, on_gpu=True).rows

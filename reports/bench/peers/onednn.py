@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ....oracle.interop import to_torch
+from ....oracle.devices.interop import to_torch
 from ....problems import DTYPES, Array, Conv, Pool, dtype_name
 from ..jobs import BenchJob, Prepared
 from . import dnnl

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ....oracle.interop import to_numpy, to_torch
+from ....oracle.devices.interop import to_numpy, to_torch
 from ....problems import Array, Conv, Pool
 from ..jobs import BenchJob, Prepared
 

@@ -1,1 +1,3 @@
 """Gives Python the enums of jobs.pxd."""
+
+include "jobs.pxd"
