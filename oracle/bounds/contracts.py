@@ -22,7 +22,8 @@ class Allowance:
     says: str
     # What shows that this is the cause, besides admitting the error. "rule": the result follows the rule
     # exactly. "size": the error uses a fair share of what is allowed. "leak": sums of no terms are not 0.
-    evidence: Literal["rule", "size", "leak"] = "rule"
+    # "zeros": wrong outputs are 0.
+    evidence: Literal["rule", "size", "leak", "zeros"] = "rule"
     widens_sums: bool = False  # so far that one result cannot tell this cause from a lost term
 
 
@@ -31,7 +32,7 @@ ALLOWANCES = {
     "ignore_nan": Allowance("convention", "ignores NaN"),
     "finite_lowest": Allowance("convention", "starts a maximum from the lowest finite value, not -inf"),
     "any_tie": Allowance("convention", "picks another of equal maxima than the first"),
-    "flush_subnormals": Allowance("convention", "flushes subnormals to zero"),
+    "flush_subnormals": Allowance("convention", "flushes subnormals to zero", "zeros"),
     "ties_away": Allowance("precision", "rounds ties away from zero"),
     "ties_up": Allowance("precision", "rounds ties up"),
     "truncate": Allowance("precision", "truncates its result"),

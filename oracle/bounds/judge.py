@@ -87,7 +87,9 @@ class Judge:
         for index, bound in self._pieces(self.call, {}):
             got = values[index].astype(np.float64)
             narrow, wide = (self._admissible(bound, each)[0] for each in (contract, widened(contract, name)))
-            if evidence == "leak":
+            if evidence == "zeros":
+                marks = (got == 0) & ~narrow.admits(got)
+            elif evidence == "leak":
                 marks = (narrow.low == 0) & (narrow.high == 0) & (got != 0)
             else:
                 marks = (got > narrow.high) & (got - narrow.high >= _FAIR_SHARE * (wide.high - narrow.high))

@@ -75,16 +75,16 @@ def winograd_radius(sums: Sum) -> Array:
 
 
 def fft_radius(sums: Sum) -> Array:
-    """Each of the three transforms errs by about u log2(size) of its plane's norm; the channels then add up."""
+    """Each transform errs by about u log2(size) of its plane's norm, or underflows; the channels add up."""
     call = sums.call
-    norms = _between_planes(
-        sums, {name: _over_planes(call.arrays[name], 2) for name in call.operation.factors}
-    )
     size = 2 * prod(max(axis.size, axis.padded, 1) for axis in call.problem.axes)
+    planes = {name: _over_planes(call.arrays[name], 2) for name in call.operation.factors}
+    norms = _between_planes(sums, {name: each + size * SMALLEST_NORMAL * (each > 0) for name, each in planes.items()})
     channels = norms.call.terms
     growth = 3 * log2(size) + (sums.confidence if call.symmetric else channels)
     radius = growth * (U * norms.value + size * channels * SMALLEST_SUBNORMAL)
-    return np.where(norms.value * size > LARGEST, np.inf, radius)
+    largest = np.maximum(norms.value, max(each.max(initial=0) for each in planes.values()))
+    return np.where(largest * size > LARGEST, np.inf, radius)
 
 
 def _between_planes(sums: Sum, planes: dict[str, Array]) -> Sum:

@@ -30,43 +30,49 @@ def with_cause(failure: Failure, fails: Fails) -> Failure:
     # A wider allowance that also explains the other failures is the better cause.
     for name in sorted(failure.excuses, key=lambda name: sum(name not in each.excuses for each in seen)):
         own = [each for each in seen if name in each.excuses]
-        if ALLOWANCES[name].kind == "convention" or _is_confirmed(name, own, plain, fails):
+        if _is_confirmed(name, own, plain, fails):
             return replace(next((each for each in own if each.excuses[0] == name), failure), cause=name)
     return failure
 
 
+def without_room(failure: Failure, seed: int) -> list[Case]:
+    """The same problem on data where the first suspect leaves no room for a lost term."""
+    case = failure.case.but(data="unit", seed=seed, special=None, thin=1, part=0)
+    return telling_cases(case, widened(failure.contract, failure.excuses[0]))[:_MOST_PARTS]
+
+
 def _probes(plain: Case, failure: Failure) -> Iterator[Case]:
-    """Ordinary data of every kind; data on which each suspect leaves no room for a lost term; few terms."""
+    """Ordinary data of every kind; data without room; and few terms."""
     kinds, draws = plain.operation.data.plain, _DRAWS if work(plain.problem) < _CHEAP_WORK else 1
     yield from (plain.but(data=kind, seed=seed) for seed in range(min(draws, 2)) for kind in kinds)
     for seed in range(draws):
-        parts = telling_cases(
-            plain.but(data="unit", seed=seed), widened(failure.contract, failure.excuses[0])
-        )
-        yield from parts[:_MOST_PARTS]
+        yield from without_room(failure, seed)
         yield plain.but(
             data="random", seed=seed, thin=max(plain.operation.terms(plain.problem) // _FEW_TERMS, 1)
         )
 
 
 def _is_confirmed(name: str, own: list[Failure], plain: Case, fails: Fails) -> bool:
-    if ALLOWANCES[name].evidence == "leak":
-        own = [each for case in _nearly_empty(plain) if (each := fails(case)) and each.wrong is not None]
+    evidence = ALLOWANCES[name].evidence
+    provoked = [each for case in _provoking(evidence, plain) if (each := fails(case)) and each.wrong is not None]
+    own = provoked if evidence == "leak" else own + provoked
     judged = [(each.judge, each.result, each.contract) for each in own if each.judge]
-    if any(not each.is_excused_by(name) for each in own):
+    # A convention may come together with a loss of precision, which is then a finding of its own.
+    if ALLOWANCES[name].kind == "precision" and not all(each.is_excused_by(name) for each in own):
         return False
     if any(judge.contradicts(result, contract, name) for judge, result, contract in judged):
         return False
     return any(judge.shows(result, contract, name) for judge, result, contract in judged)
 
 
-def _nearly_empty(plain: Case) -> Iterator[Case]:
-    """Without post-ops, so that a sum of no terms is 0. Small images grow, to have room for such sums."""
+def _provoking(evidence: str, plain: Case) -> Iterator[Case]:
+    """Without post-ops, so that a sum of nothing is 0. Small images grow, to have room for such sums."""
     op = plain.operation
-    bare = plain.but(
-        {each.name: each.default for each in op.options if each.name != "accuracy"}, data="random"
-    )
+    bare = plain.but({each.name: each.default for each in op.options if each.name != "accuracy"})
     grown = op.geometry.changed(bare, "size", lambda size: max(size, _ROOMY))
-    for seed in range(_DRAWS):
-        case = (bare, grown)[seed % 2]
-        yield case.but(seed=seed, thin=max(op.terms(case.problem), 2) * (1, 1, 4, 4, 32, 32)[seed])
+    for seed, sparsity in enumerate((1, 1, 4, 4, 32, 32)):
+        case = (bare, grown)[seed % 2].but(seed=seed)
+        if evidence == "leak":
+            yield case.but(data="random", thin=max(op.terms(case.problem), 2) * sparsity)
+        elif evidence == "zeros":
+            yield bare.but(data="subnormal", seed=seed)

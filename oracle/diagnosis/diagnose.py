@@ -9,7 +9,7 @@ from ..bounds.contracts import ALLOWANCES
 from ..isolation.sandbox import OutOfTime, Wait
 from ..model.case import Case
 from ..model.geometry import dimension_of, work
-from .causes import with_cause
+from .causes import with_cause, without_room
 from .examiner import Examiner, Failure, Passed, Result
 from .explain import finding_of
 from .finding import Finding, family
@@ -52,6 +52,10 @@ class Diagnosis:
                 if not (is_smallest := shrinker.run()):
                     notes.append("shrinking ran out of time, so a smaller case may show the same fault")
                 failure = self._settled(shrinker.best, origin, notes)
+                if failure.kind == "wrong" and origin.excuses and not origin.cause:
+                    # In a long sum, an error may use too little of an allowance to be evidence for it.
+                    explained = with_cause(failure, self.failing)
+                    failure = explained if explained.cause in origin.excuses else failure
                 cures.update(self._cures(failure))
                 notes += self._remarks(failure)
         traits = capability.traits_of(failure.case)
@@ -178,7 +182,7 @@ class Diagnosis:
                 )
             # A plain bug must not turn into a rounding that a true cause explains.
             is_same = other.cause == failure.cause and (
-                failure.kind == "unstable" or bool(failure.excuses) or not self._is_explicable(other)
+                failure.kind == "unstable" or bool(failure.excuses) or self._is_plain_bug(other)
             )
             return (
                 replace(other, kind="unstable" if failure.kind == "unstable" else other.kind)
@@ -188,9 +192,11 @@ class Diagnosis:
 
         return fails
 
-    def _is_explicable(self, failure: Failure) -> bool:
-        """On a large case this costs many runs of the reference, and only small ones drift to another fault."""
-        return work(failure.case.problem) <= _LARGE_WORK and bool(failure.excuses)
+    def _is_plain_bug(self, failure: Failure) -> bool:
+        """Trying every allowance on a large case costs too much, and only small ones drift to another fault."""
+        if work(failure.case.problem) > _LARGE_WORK or not failure.excuses:
+            return True
+        return any((other := self.failing(case)) and not other.excuses for case in without_room(failure, 0))
 
     def _settled(self, shrunk: Failure, origin: Failure, notes: list[str]) -> Failure:
         """The shrunk failure as a replay would meet it: in a new process, and with the full timeout."""

@@ -9,7 +9,7 @@ from msgspec import Meta
 from ..diagnosis.finding import Finding
 
 FORMAT, VERSION = "kernelgate-verify", 1
-Count = Annotated[int, Meta(ge=0, lt=2**63)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 @dataclass
