@@ -20,7 +20,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .assertions import Case as Case
     from .assertions import Trial as Trial
     from .assertions import assert_correct as assert_correct
     from .assertions import assert_kernel as assert_kernel
@@ -30,10 +29,11 @@ if TYPE_CHECKING:
     from .assertions import make_trials as make_trials
     from .backends import load_backend as load_backend
     from .declaration import supports as supports
+    from .diagnosis.finding import Finding as Finding
     from .errors import GateError as GateError
     from .errors import Inconclusive as Inconclusive
-    from .search.run import Finding as Finding
-    from .search.run import Report as Report
+    from .model.case import Case as Case
+    from .search.report import Report as Report
     from .search.run import replay as replay
     from .search.run import verify as verify
 

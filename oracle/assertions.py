@@ -67,9 +67,8 @@ def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict",
         if not (ALLOWANCES[name].widens_sums or judge.contradicts(result, allowed, name)) and judge.shows(
             result, allowed, name
         ):
-            raise AssertionError(
-                f'{op}: {message}\nA kernel that {ALLOWANCES[name].says} would give this: contract="{name}" accepts it.'
-            )
+            hint = f'A kernel that {ALLOWANCES[name].says} would give this: contract="{name}" accepts it.'
+            raise AssertionError(f"{op}: {message}\n{hint}")
         if ALLOWANCES[name].widens_sums:
             raise AssertionError(
                 f"{op}: {message}\nOne result cannot tell lost precision from a bug: {_REMEDY}."
@@ -114,9 +113,8 @@ def assert_kernel(
             failure = with_cause(failure, fails)
             lines = [f"{op}: {failure.message}", f"case: {failure.case}"]
             if failure.cause in ALLOWANCES:
-                lines.append(
-                    f"The kernel {ALLOWANCES[failure.cause].says}: contract={contract_text(failure.cause, case)} accepts it."
-                )
+                accepts = f"contract={contract_text(failure.cause, case)} accepts it"
+                lines.append(f"The kernel {ALLOWANCES[failure.cause].says}: {accepts}.")
             elif failure.wrong is not None and (where := describe_location(case, failure.wrong)):
                 lines.append(f"where: {where}")
             raise AssertionError("\n".join(lines))

@@ -17,8 +17,8 @@ _LAGS = (1, 2, 3, 4, 8, 16)
 def regularity(factors: Sequence[Array], terms: int, absolute: float) -> float:
     """The share of the terms whose roundings may all go one way. `absolute` is their usual total size.
 
-    Adding a term to a large sum drops the term's low bits, so terms that agree in them round alike. That takes
-    a repeated value in every factor; or terms so small beside the sum that they are dropped whole.
+    Adding a term to a large sum drops the term's low bits, so terms that agree in them round alike. That
+    takes a repeated value in every factor; or terms so small beside the sum that they are dropped whole.
     """
     samples = [nonzero_sample(each) for each in factors]
     if not all(each.size for each in samples) or prod(map(np.median, samples)) < U * absolute:

@@ -84,7 +84,7 @@ def _roundings(scaled: Array, scale: Array, zero: int, contract: Contract) -> li
     rules = [rule for name, rule in _RULES.items() if name in contract]
     results = []
     if "fixed_point" in contract:
-        # The product with the scale's mantissa is rounded up at ties, then shifted with a rounding of its own.
+        # The product with the scale's mantissa is rounded up at ties, then shifted and rounded again.
         step = 2.0 ** np.minimum(np.frexp(scale)[1], 0)
         product = _RULES["ties_up"](scaled / step) * step
         results = [_RULES[name](product) + zero for name in ("ties_up", "ties_away")]

@@ -71,7 +71,7 @@ class Judge:
 
     @np.errstate(all="ignore")
     def contradicts(self, result: Any, contract: Contract, name: str) -> bool:
-        """Whether a kernel with this allowance for its only fault could not have given a result that it admits."""
+        """Whether a result that this allowance admits could not have come from that cause."""
         values = result[0] if isinstance(result, tuple) else result
         if (narrow := DTYPES.get(name.removesuffix("_accumulate"))) and self.call.dtype == "f32":
             return not np.array_equal(nearest(values, narrow), values.astype(np.float32), equal_nan=True)

@@ -79,7 +79,9 @@ def fft_radius(sums: Sum) -> Array:
     call = sums.call
     size = 2 * prod(max(axis.size, axis.padded, 1) for axis in call.problem.axes)
     planes = {name: _over_planes(call.arrays[name], 2) for name in call.operation.factors}
-    norms = _between_planes(sums, {name: each + size * SMALLEST_NORMAL * (each > 0) for name, each in planes.items()})
+    norms = _between_planes(
+        sums, {name: each + size * SMALLEST_NORMAL * (each > 0) for name, each in planes.items()}
+    )
     channels = norms.call.terms
     growth = 3 * log2(size) + (sums.confidence if call.symmetric else channels)
     radius = growth * (U * norms.value + size * channels * SMALLEST_SUBNORMAL)

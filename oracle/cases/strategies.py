@@ -14,7 +14,7 @@ from .signature import capability_of
 
 
 class Decided(SearchStrategy[Case]):
-    """Each of the grammar's decisions is one of Hypothesis's choices. `composite` would cost twice as much."""
+    """Each of the grammar's decisions is one of Hypothesis's choices. `composite` would cost more."""
 
     def __init__(self, decide: Callable[[Choices], Case]) -> None:
         super().__init__()

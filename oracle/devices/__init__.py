@@ -1,1 +1,1 @@
-"""Where operands live during a call: `host` places, poisons and inspects them, and `handover` gives them out."""
+"""Where operands live during a call: `host` places, poisons and inspects; `handover` gives them out."""

@@ -17,7 +17,7 @@ Fails = Callable[[Case], Failure | None]  # it fits the case to the function fir
 
 
 def with_cause(failure: Failure, fails: Fails) -> Failure:
-    """The failure with the allowance that other data confirms; or one of that data that no allowance admits."""
+    """The failure with the allowance that other data confirms; or a failure on it that none admits."""
     if not failure.excuses:
         return failure
     plain = failure.case.but(special=None, thin=1, part=0, changed=None, calls="once")
@@ -54,7 +54,9 @@ def _probes(plain: Case, failure: Failure) -> Iterator[Case]:
 
 def _is_confirmed(name: str, own: list[Failure], plain: Case, fails: Fails) -> bool:
     evidence = ALLOWANCES[name].evidence
-    provoked = [each for case in _provoking(evidence, plain) if (each := fails(case)) and each.wrong is not None]
+    provoked = [
+        each for case in _provoking(evidence, plain) if (each := fails(case)) and each.wrong is not None
+    ]
     own = provoked if evidence == "leak" else own + provoked
     judged = [(each.judge, each.result, each.contract) for each in own if each.judge]
     # A convention may come together with a loss of precision, which is then a finding of its own.

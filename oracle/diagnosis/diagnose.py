@@ -110,7 +110,8 @@ class Diagnosis:
             narrowed = replace(capability, declared={**capability.declared, **usual}).conform(case)
             if narrowed != case and isinstance(self.run(narrowed), Passed):
                 declaration = ", ".join(f"{name}={value!r}" for name, value in usual.items())
-                yield f"it passes with {declaration}; if the kernel is meant only for that: @kernelgate.supports({declaration})"
+                remedy = f"if the kernel is meant only for that: @kernelgate.supports({declaration})"
+                yield f"it passes with {declaration}; {remedy}"
         is_steady = failure.kind == "wrong" and not case["changed"]
         if (
             is_steady
@@ -193,7 +194,7 @@ class Diagnosis:
         return fails
 
     def _is_plain_bug(self, failure: Failure) -> bool:
-        """Trying every allowance on a large case costs too much, and only small ones drift to another fault."""
+        """A large case is taken on trust: trying every allowance on it costs too much."""
         if work(failure.case.problem) > _LARGE_WORK or not failure.excuses:
             return True
         return any((other := self.failing(case)) and not other.excuses for case in without_room(failure, 0))

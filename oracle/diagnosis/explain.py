@@ -21,7 +21,7 @@ def finding_of(
     notes: Sequence[str] = (),
     origin: Failure | None = None,
 ) -> Finding:
-    """`origin` is the failure before shrinking. `cures` has, for each trait, the change that was seen to pass."""
+    """`origin` is the failure before shrinking. `cures` says, by trait, which change was seen to pass."""
     case, kind, cause, cures, origin = (
         failure.case,
         failure.kind,

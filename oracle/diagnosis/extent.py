@@ -1,4 +1,4 @@
-"""The extent of a fault: where its errors lie, and which cases beside it pass. A known fault may not outgrow it."""
+"""The extent of a fault: where its errors lie, and which cases beside it pass."""
 
 import time
 from collections import defaultdict
@@ -8,6 +8,7 @@ from random import Random
 
 import numpy as np
 
+from ...problems import Array
 from ..model.capability import Capability
 from ..model.case import Case
 from ..model.geometry import work
@@ -16,7 +17,7 @@ from .location import axis_names, wrong_positions
 
 Pattern = dict[str, int]  # such as {"output channels: only the last": 3, "all 0": 1, "axes": 2}
 
-_VALUES = {"all 0": lambda values: values == 0, "all NaN": np.isnan}
+_VALUES: dict[str, Callable[[Array], Array]] = {"all 0": lambda values: values == 0, "all NaN": np.isnan}
 _NEAR, _NEAR_OPTION, _MIXED = 17, 4, 24
 _FAR = (
     31,
@@ -90,7 +91,7 @@ def kept(pattern: Pattern, failure: Failure, *, is_plain: bool) -> Pattern:
 def survey(
     failure: Failure, capability: Capability, run: Callable[[Case], Result | None], *, goes_far: bool
 ) -> tuple[Pattern, dict[str, str]]:
-    """The facts that hold of the failing cases around a shrunk one; and the sizes, each changed alone, that pass."""
+    """The facts that hold of the failures around a shrunk case; and the sizes that, changed alone, pass."""
     pattern = (
         {} if failure.wrong is None else {fact: count for fact, count in measure(failure).items() if count}
     )

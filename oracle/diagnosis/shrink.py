@@ -37,7 +37,11 @@ class Shrinker:
             for name in self._traits() if work(self.best.case.problem) < 10**6 else ():
                 if any(map(self._accept, self._neighbours_without(name))):
                     self._descend()
-            any(self._accept(self.best.case.but(data=data)) for data in ("small", "exact") if self.best.case["data"] != "small")
+            any(
+                self._accept(self.best.case.but(data=data))
+                for data in ("small", "exact")
+                if self.best.case["data"] != "small"
+            )
             any(self._accept(self.best.case.but(seed=seed)) for seed in range(min(3, self.best.case["seed"])))
             self._remove_traits()
         return is_smallest

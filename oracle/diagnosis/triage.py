@@ -22,12 +22,12 @@ _MOST_FAULTS = 12  # new ones, for one primitive; when in a hurry, further failu
 
 class Triage:
     def __init__(self, examine: Examiner, backend: str, *, shrinks: bool, surveys: bool) -> None:
-        """`surveys`: new findings are to become known, so each gets its extent, and no failure is guessed at."""
+        """`surveys`: new findings are to become known, so each gets its extent, and nothing is guessed."""
         self.diagnose, self._examine = Diagnosis(examine, backend), examine
         self._shrinks, self._surveys = shrinks, surveys
 
     def suspects(self, case: Case, faults: list[Finding]) -> list[Finding]:
-        """The faults whose every trait this case has. A known one that a contract explains may need any sizes."""
+        """The faults whose every trait this case has. For one that a contract explains, sizes do not count."""
         traits = set(self._examine.capability(case).traits_of(case))
         is_loose = [not (each.known or self._surveys) and each.cause is not None for each in faults]
         needs = [each.features if each.cause in ALLOWANCES else set(each.traits) for each in faults]
@@ -47,7 +47,7 @@ class Triage:
         new = [each for each in faults if not each.known and each.kind == failure.kind]
         if is_hurried and len(new) >= _MOST_FAULTS:
             return new[0]
-        # What sets this failure apart from a known fault must survive shrinking, or it would end as that fault.
+        # What sets this failure apart from a known fault must survive shrinking, or it would become that.
         facts, failure = disputes[0] if disputes else ({}, failure)
         keeps = (
             (lambda other: not facts or bool(broken(facts, other, is_plain=True)))

@@ -32,7 +32,7 @@ class Witness:
             self._used.update(map(os.path.abspath, [shutil.which(words[0]) or words[0], *words[1:]]))
 
     def news(self, is_ours: bool) -> dict[str, str]:
-        """Digests of the files not yet told of. The gate's own count only if our kernels are behind the backend."""
+        """Digests of the files not yet told of. Ours count only if our kernels are behind the backend."""
         paths = {
             getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
         } | self._used

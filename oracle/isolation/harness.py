@@ -158,7 +158,8 @@ class Harness:
         # A device has no guard pages, so there both ends get a margin.
         placement = case["placement"] if capability.device == "cpu" or case["placement"] == "odd" else "roomy"
         for name, layout in case.layouts.items():
-            self._slots[name].place(layout, *forms[name], placement, capability.declared.get("align", 1))
+            shape, dtype = forms[name]
+            self._slots[name].place(layout, shape, dtype, placement, capability.declared.get("align", 1))
 
     def _fill(self, request: Request, is_decoy: bool) -> None:
         tensors = request.case.operation.tensors

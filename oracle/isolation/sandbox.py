@@ -189,7 +189,7 @@ class Sandbox:
             timeout = pace.timeout(size, is_cold)
             if wait == "long":
                 timeout = max(timeout, min(_PATIENCE * timeout, (self.deadline - time.time()) / 2))
-        return timeout * (2 if case["calls"] in ("twice", "reused") else 1) + (case["calls"] == "many")
+        return timeout * (2 if case["calls"] in ("twice", "reused") else 1) + int(case["calls"] == "many")
 
     def _start(self) -> None:
         if self._is_abandoned:

@@ -1,1 +1,1 @@
-"""What an operation is: its geometry, tensors and settings; and a case, a call and a function's capability."""
+"""What an operation is: its geometry, tensors and settings; and a case, a call and a capability."""

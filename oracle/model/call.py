@@ -54,7 +54,7 @@ class Call:
         return replace(self, problem=op.geometry.resized(self.problem, {dimension: size}), arrays=arrays)
 
     def pieces(self, dimensions: tuple[str, ...]) -> Iterator[tuple[dict[str, slice], "Call"]]:
-        """The same call, cut along these dimensions in turn until each piece is small; and where each lies."""
+        """The same call, cut along these dimensions in turn until each piece is small; with its place."""
         op = self.operation
         if not dimensions or self.problem.elements <= _PIECE_ELEMENTS:
             yield {}, self

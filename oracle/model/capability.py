@@ -1,4 +1,4 @@
-"""What one function of a backend takes, and the nearest case that it can be given. Nothing is ever filtered."""
+"""What one function of a backend takes, and the nearest case that it can be given."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

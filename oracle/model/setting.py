@@ -1,4 +1,4 @@
-"""A setting is one choice in a case, such as its bias or a layout. It draws, fits, reads and simplifies itself."""
+"""A setting is one choice in a case, such as a layout. It draws, fits, reads and simplifies itself."""
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ Draft = dict[str, Any]  # a case's settings by name, with its "dtype" and its "p
 
 @dataclass(frozen=True)
 class Trait:
-    """A way in which a case differs from the plainest one. Those that survive shrinking are a fault's needs."""
+    """A way in which a case differs from the plainest one. A fault needs those that survive shrinking."""
 
     name: str
     passes: str  # completes "it passes ..."
@@ -67,6 +67,5 @@ class Setting:
 
 
 def flag(name: str, percent: int, passes: str, role: Any = "option", **more: Any) -> Setting:
-    return Setting(
-        name, False, {False: 100 - percent, True: percent}, passes, role, **{"describe": bool} | more
-    )
+    more.setdefault("describe", bool)
+    return Setting(name, False, {False: 100 - percent, True: percent}, passes, role, **more)

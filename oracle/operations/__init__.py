@@ -1,4 +1,4 @@
-"""The built-in operations. One module holds all that the gate knows about a family; importing it registers it."""
+"""The built-in operations. One module holds all that the gate knows about a family, and registers it."""
 
 from . import convolution, pooling  # isort: skip
 from . import fully_connected

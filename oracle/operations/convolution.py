@@ -31,17 +31,25 @@ _FAMILIES = {
     "general": 28, "pointwise": 11, "3x3": 11, "depthwise": 9, "narrow groups": 9, "layer": 13, "mobile": 5,
     "stem": 4, "long": 7, "large window": 3, "large image": 1, "overhang": 2, "empty": 2,
 }  # fmt: skip
-# (groups, inputs, outputs, side, kernel, stride), from ResNet, ResNeXt, MobileNet, ConvNeXt, Inception and ViT
-_LAYERS = {
-    "3x3 layers": [(1, 64, 64, 56, 3, 1), (1, 128, 128, 28, 3, 1), (1, 256, 256, 14, 3, 1), (1, 64, 128, 28, 3, 1),
-                   (1, 96, 96, 35, 3, 1), (1, 64, 64, 28, 3, 1), (1, 512, 512, 7, 3, 1), (1, 64, 128, 56, 3, 2)],
-    "1x1 layers": [(1, 64, 256, 56, 1, 1), (1, 256, 64, 56, 1, 1), (1, 128, 512, 28, 1, 1), (1, 1024, 256, 14, 1, 1),
-                   (1, 256, 512, 56, 1, 2), (1, 512, 2048, 7, 1, 1), (1, 64, 128, 28, 1, 2), (1, 2048, 1000, 1, 1, 1)],
-    "stems and long filters": [(1, 128, 128, 17, (1, 7), 1), (1, 160, 192, 17, (7, 1), 1), (1, 3, 64, 224, 7, 2),
-                               (1, 64, 96, 17, (1, 7), 1), (1, 32, 64, 28, (7, 1), 1), (1, 3, 32, 224, 3, 2),
-                               (1, 48, 64, 35, 5, 1), (1, 3, 96, 224, 4, 4), (1, 3, 192, 224, 16, 16)],
-    "grouped layers": [(144, 1, 1, 56, 3, 1), (32, 4, 4, 56, 3, 1), (96, 1, 1, 112, 3, 2), (240, 1, 1, 28, 5, 1),
-                       (96, 1, 1, 56, 7, 1), (32, 8, 8, 28, 3, 1), (576, 1, 1, 14, 3, 1), (2, 64, 64, 28, 3, 1)],
+# (groups, inputs, outputs, side, kernel, stride), from ResNet, ResNeXt, MobileNet, ConvNeXt and Inception
+_LAYERS: dict[str, list[Any]] = {
+    "3x3 layers": [
+        (1, 64, 64, 56, 3, 1), (1, 128, 128, 28, 3, 1), (1, 256, 256, 14, 3, 1), (1, 64, 128, 28, 3, 1),
+        (1, 96, 96, 35, 3, 1), (1, 64, 64, 28, 3, 1), (1, 512, 512, 7, 3, 1), (1, 64, 128, 56, 3, 2),
+    ],
+    "1x1 layers": [
+        (1, 64, 256, 56, 1, 1), (1, 256, 64, 56, 1, 1), (1, 128, 512, 28, 1, 1), (1, 1024, 256, 14, 1, 1),
+        (1, 256, 512, 56, 1, 2), (1, 512, 2048, 7, 1, 1), (1, 64, 128, 28, 1, 2), (1, 2048, 1000, 1, 1, 1),
+    ],
+    "stems and long filters": [
+        (1, 128, 128, 17, (1, 7), 1), (1, 160, 192, 17, (7, 1), 1), (1, 3, 64, 224, 7, 2),
+        (1, 64, 96, 17, (1, 7), 1), (1, 32, 64, 28, (7, 1), 1), (1, 3, 32, 224, 3, 2), (1, 48, 64, 35, 5, 1),
+        (1, 3, 96, 224, 4, 4), (1, 3, 192, 224, 16, 16),
+    ],
+    "grouped layers": [
+        (144, 1, 1, 56, 3, 1), (32, 4, 4, 56, 3, 1), (96, 1, 1, 112, 3, 2), (240, 1, 1, 28, 5, 1),
+        (96, 1, 1, 56, 7, 1), (32, 8, 8, 28, 3, 1), (576, 1, 1, 14, 3, 1), (2, 64, 64, 28, 3, 1),
+    ],
 }  # fmt: skip
 _MOST_LAYER_STEPS = 6 * 10**8
 
@@ -273,7 +281,7 @@ def _zero_point(name: str, dtype_of: Any) -> Setting:
 
 def _integer_dtype(call: Call) -> np.dtype[Any]:
     is_scaled = "scale" in call.arrays | call.options
-    return call.options.get("out_dtype", DTYPES[call.dtype]) if is_scaled else DTYPES["s32"]  # type: ignore[no-any-return]
+    return call.options.get("out_dtype", DTYPES[call.dtype]) if is_scaled else DTYPES["s32"]
 
 
 def _describe_scale(given: Any) -> str:

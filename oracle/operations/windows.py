@@ -79,7 +79,7 @@ class Windowed(Geometry):
 
     def axes(self, sizes: Sizes) -> tuple[Axis, ...]:
         rows = ([sizes[f"{name}{number}"] for name in AXIS_FIELDS] for number in range(sizes["rank"]))
-        return tuple(_valid_axis(*row, bool(sizes.get("ceil_mode"))) for row in rows)  # type: ignore[call-arg]
+        return tuple(_valid_axis(*row, bool(sizes.get("ceil_mode"))) for row in rows)  # type: ignore[call-arg, arg-type]
 
     def fitted_axes(self, problem: Any, capability: Capability) -> tuple[Axis, ...]:
         rank = nearest(problem.rank, capability.allowed("rank"))

@@ -14,7 +14,7 @@ _LEAST_SUBSTANTIAL = 1 / 100  # of a function's cases, where it skips some
 
 
 def left_out(capabilities: dict[str, Capability], ops: Iterable[str], strays: list[str]) -> Iterator[str]:
-    """A function called `conv2d` or a parameter called `pad` is never tried, and a pass must not seem to cover it."""
+    """A function called `conv2d` or a parameter called `pad` is never tried, and a pass must say so."""
     if strays:
         yield f"not checked, since no primitive has that name: {_with_nearest(strays, OPERATIONS)}"
     for capability in (capabilities[op] for op in ops):
@@ -26,7 +26,8 @@ def left_out(capabilities: dict[str, Capability], ops: Iterable[str], strays: li
         if names := [name for name in common if name in unnamed]:
             yield f"not varied, since {op.name} has no parameter of that name: {', '.join(names)}"
         if capability.idle:
-            yield f"left at their defaults, as parameters of {op.name} that the gate does not know: {_with_nearest(capability.idle, unnamed)}"
+            idle = _with_nearest(capability.idle, unnamed)
+            yield f"left at their defaults, as parameters of {op.name} that the gate does not know: {idle}"
 
 
 def _with_nearest(names: Iterable[str], known: Iterable[str]) -> str:

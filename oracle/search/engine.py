@@ -1,7 +1,7 @@
 """Hypothesis draws every searched case, and is steered by the scores that checking gives to `target`.
 
 Its own generator leans toward the simplest values, where few faults of kernels lie. So a backend makes its
-choices: at the odds that the grammar states or, for one case in five, as a variation of a case that scored well.
+choices: at the odds that the grammar states or, for one case in five, by varying one that scored well.
 """
 
 import json

@@ -84,10 +84,11 @@ def add_known(path: Location | None, backend: str, findings: list[Finding]) -> N
     file = Path(path or KNOWN_FILE)
     text = file.read_text(encoding="utf-8-sig") if file.exists() else "version = 1\n"
     for each in findings:
-        entry = _Entry(
-            backend=backend, kind=each.kind, case=each.case, note=each.message.splitlines()[0], listed=each.listed,  # type: ignore[arg-type]
-            needs=each.traits or None, cause=each.cause, wrong=each.wrong, pattern=each.pattern or {}, passes=each.passes,
-        )  # fmt: skip
+        recorded = {
+            name: getattr(each, name) for name in ("kind", "case", "listed", "cause", "wrong", "passes")
+        }
+        note, needs = each.message.splitlines()[0], each.traits or None
+        entry = _Entry(backend=backend, note=note, needs=needs, pattern=each.pattern or {}, **recorded)
         # Alone, a short entry would be written as an inline array, to which no later table could be added.
         table = tomli_w.dumps({"finding": msgspec.to_builtins(entry)})
         text += "\n" + table.replace("[finding]", "[[finding]]", 1)

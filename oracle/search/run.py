@@ -80,14 +80,13 @@ def verify(
     asked, named_dtypes = _selection(ops, dtypes)
     wanted = named_dtypes or set(OPERAND_FORMATS)
     if shapes is None and (batch_size is not None or allow_skips):
-        raise GateError(
-            f"{'allowing skips' if allow_skips else 'a batch size'} applies to a list of problems; give shapes too"
-        )
+        what = "allowing skips" if allow_skips else "a batch size"
+        raise GateError(f"{what} applies to a list of problems; give shapes too")
     listed = None if shapes is None else read_shapes(shapes, batch_size)
     check_sizes(listed.workloads if listed else (), asked or OPERATIONS)
     source = replace(source, dtypes=tuple(wanted)) if listed else source
     entries, state_file = read_known(known, source.label), StateFile(state) if state else None
-    report = _first_report(source, seed, state_file and state_file.resumed())
+    report = _first_report(source, seed, state_file.resumed() if state_file else None)
     report.shapes = hashlib.sha256(repr(listed).encode()).hexdigest() if listed else None
     counted, earlier, slots = report.checked + report.skipped, report.seconds, jobs or available_cores()
     if state_file:
@@ -123,11 +122,13 @@ def verify(
             if state_file and state_file.stored:
                 schedule.work = state_file.stored.schedule
             else:
-                own = listed and listed_shards(listed, capabilities, asked or [*OPERATIONS], wanted, report)
-                for shard in (
-                    *_known_shards(capabilities, searched, entries, own),
-                    *(_opening_shards(capabilities, searched, store) if own is None else own),
-                ):
+                own = (
+                    listed_shards(listed, capabilities, asked or [*OPERATIONS], wanted, report)
+                    if listed
+                    else None
+                )
+                opening = _opening_shards(capabilities, searched, store) if own is None else own
+                for shard in (*_known_shards(capabilities, searched, entries, own), *opening):
                     schedule.add(shard)
             campaign = Campaign(
                 job,
@@ -229,8 +230,8 @@ def _first_report(source: Source, seed: int | None, resumed: Report | None) -> R
 def _ready(
     executor: Executor | None, slots: int, listed: ProblemList | None, resources: ExitStack
 ) -> Executor:
-    # Real layers keep the checker inside NumPy, where threads run side by side and start at once. But a thread
-    # cannot be stopped inside the reference, so long calls go to processes, which Ctrl-C ends.
+    # Real layers keep the checker inside NumPy, where threads run side by side and start at once. But a
+    # thread cannot be stopped inside the reference, so long calls go to processes, which Ctrl-C ends.
     suits_threads = listed and slots <= _MOST_THREADS and all(
         work(each.problem) <= _MOST_THREADED_WORK and each.problem.elements <= _MOST_THREADED_ELEMENTS
         for each in listed.workloads
@@ -252,9 +253,8 @@ def _searched(
         )
     if not capabilities:
         others = "".join(f"; {note}" for note in left_out({}, (), strays))
-        raise GateError(
-            f"{backend} has nothing to check; name a function after a primitive: {', '.join(OPERATIONS)}{others}"
-        )
+        remedy = f"name a function after a primitive: {', '.join(OPERATIONS)}"
+        raise GateError(f"{backend} has nothing to check; {remedy}{others}")
     dtypes = {
         op: tuple(name for name in capabilities[op].dtypes if name in wanted) for op in asked or capabilities
     }

@@ -52,7 +52,7 @@ class Schedule:
         spent = self._seconds + Counter({_key(shard.op, shard.purpose): 300 for shard in self.running})
         turns: list[tuple[str, Search]] = [
             (op, purpose) for purpose in ("search", "large") for op in self.dtypes
-        ]  # type: ignore[misc]
+        ]
         for op, purpose in sorted(
             turns,
             key=lambda turn: (spent[_key(*turn)] + 1) * (1 + (turn[1] == "large")) / operation(turn[0]).share,

@@ -139,7 +139,7 @@ class _Run:
             self._progress.memory = steering.memory, json.dumps(self._visits)
 
     def _paths(self, case: Case) -> tuple[list[str | None], int]:
-        """Mostly the least visited path that can run the case, or the plain function; and how many are unvisited."""
+        """The least visited path that can run the case, or the plain function; and how many are new."""
         purpose, position = self._shard.purpose, self._progress.position
         if self._shard.cases or (
             purpose != "tour" and position % (2 if purpose == "large" else _PLAIN_EVERY) == 0

@@ -55,7 +55,7 @@ class StateFile:
             )
 
     def check_code(self, loaded: dict[str, str]) -> None:
-        """`loaded` is what the backend uses now. A file may have moved, or be built anew under another name."""
+        """`loaded` is what the backend uses now. A file may be built anew under another name."""
         if self.stored and self.stored.files is not None:
             changed = [path for path, digest in digests(self.files).items() if digest != self.files[path]]
             changed += [path for path, digest in loaded.items() if digest not in self.files.values()]

@@ -94,7 +94,10 @@ def error_map(picture: ErrorMap) -> Figure:
     trace |= {"xgap": 1, "ygap": 1, "hovertemplate": "%{z:.0%} wrong<extra></extra>"}
     bare = {"showticklabels": False, "showgrid": False, "ticks": ""}
     return _figure(
-        [trace], 190, bare | _title(picture["columns"]), bare | _title(picture["rows"]) | {"autorange": "reversed"}
+        [trace],
+        190,
+        bare | _title(picture["columns"]),
+        bare | _title(picture["rows"]) | {"autorange": "reversed"},
     )
 
 

@@ -6,7 +6,7 @@ from ...oracle.search.report import Report
 
 
 def reach_of(report: Report, op: str) -> Iterator[str]:
-    """Each size's largest value, which need not come from one case; and the large problems that never came."""
+    """Each size's largest value, in whichever case; and the large problems that never came."""
     if largest := report.total(op).largest:
         yield "reached " + ", ".join(
             phrase.replace("{}", f"{size:,}") for phrase, size in sorted(largest.items())
