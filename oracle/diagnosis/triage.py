@@ -27,7 +27,7 @@ class Triage:
         self._shrinks, self._surveys = shrinks, surveys
 
     def suspects(self, case: Case, faults: list[Finding]) -> list[Finding]:
-        """The faults whose every trait this case has. For one that a contract explains, sizes do not count."""
+        """The faults whose every trait this case has. If a contract explains one, sizes do not count."""
         traits = set(self._examine.capability(case).traits_of(case))
         is_loose = [not (each.known or self._surveys) and each.cause is not None for each in faults]
         needs = [each.features if each.cause in ALLOWANCES else set(each.traits) for each in faults]
