@@ -41,6 +41,8 @@ ALLOWANCES = {
         "precision", "takes the sigmoid from tanh, which costs small values their digits", "size"
     ),
     "pade_sigmoid": Allowance("precision", "approximates the sigmoid", "size"),
+    "approximate_exp": Allowance("precision", "takes exponentials to 11 bits", "size"),
+    "approximate_tanh": Allowance("precision", "takes tanh to 11 bits", "size"),
     "prescale": Allowance("precision", "scales each term of an average before it sums them", "size", True),
     "round_twice": Allowance("precision", "rounds twice", "size"),
     "float_accumulate": Allowance("precision", "sums integers in float32", "size", True),

@@ -1,0 +1,198 @@
+"""Running a reference on uncertain operands, and reading the admissible values from its result."""
+
+from functools import cached_property, partial
+from math import log, sqrt
+from typing import Any, Literal
+
+import numpy as np
+
+from ....problems import Array, dtype_name
+from ...errors import GateError
+from ...model.call import Call
+from ..bound import Admissible, Bound, magnitude
+from ..contracts import ALLOWANCES, ONLY, STRICT, TELLING, Contract
+from ..multilinear import FALSE_ALARM
+from ..rounding import LARGEST, nearest, round_ends, smallest_normal
+from .arithmetic import F32, Arithmetic, is_float, using
+from .refusal import Unplaced
+from .uncertain import Facts, Uncertain, given, lift
+
+_SUMS = 2**10  # that one output may depend on, for the union of their chances
+_TELLING_SHARE = 1 / 8  # of a typical output
+_ROUNDINGS = {"flush_subnormals", "tensor_core", "approximate_exp", "approximate_tanh", "tanh_sigmoid"}
+
+
+class Derived(Bound):
+    def __init__(self, call: Call, outputs: int, library: Literal["numpy", "torch"] = "numpy") -> None:
+        super().__init__(call, outputs)
+        self.library = library
+        self._runs: dict[Contract, list[Any]] = {}
+
+    @cached_property
+    def storage(self) -> np.dtype[Any]:
+        """The input's type: that of the first output if an operand has it, or else of the first operand."""
+        operands = (each.dtype for each in self.call.arrays.values())
+        dtypes = [each for each in operands if is_float(each) and each.itemsize in (2, 4)]
+        return self.call.result_dtype if self.call.result_dtype in dtypes else next(iter(dtypes), F32)
+
+    @cached_property
+    def value(self) -> Array:
+        return lift(self.results(STRICT)[0]).value
+
+    def results(self, contract: Contract) -> list[Any]:
+        """For each output, an uncertain array, or a plain one if it holds integers that are certain."""
+        contract = contract - ONLY - TELLING - {"ties_away"}
+        if contract not in self._runs:
+            self._runs = {each: run for each, run in self._runs.items() if each == STRICT}
+            confidence = sqrt(2 * log(2 * _SUMS * max(self.outputs, 1) / FALSE_ALARM) / 3)
+            with using(Arithmetic(contract, self.storage, confidence)):
+                self._runs[contract] = self._checked(self._run(contract))
+        return self._runs[contract]
+
+    def _run(self, contract: Contract) -> Any:
+        call = self.call
+        operands = {name: _operand(array, contract) for name, array in call.arrays.items()}
+        positional = [operands.pop(name) for name in call.operation.positional]
+        try:
+            if self.library == "numpy":
+                return self.definition(*positional, **operands, **call.options)
+            from .tensors import run_on_tensors
+
+            return run_on_tensors(self.definition, positional, operands, call.options)
+        except Unplaced as error:
+            raise GateError(f"{self._place}: {error}") from None
+        except ValueError as error:
+            # NumPy reports a failure to convert an element as its own error.
+            raise error.__cause__ if isinstance(error.__cause__, GateError) else error from None
+
+    @property
+    def _place(self) -> str:
+        code = getattr(getattr(self.definition, "forward", self.definition), "__code__", None)
+        return f"{code.co_filename}:{code.co_firstlineno}" if code else self.call.operation.name
+
+    def _checked(self, returned: Any) -> list[Any]:
+        results = list(returned) if isinstance(returned, tuple | list) else [returned]
+        shapes = [np.shape(each) for each in results]
+        declared = [tuple(each.shape(self.call.problem)) for each in self.call.outputs]
+        if shapes != declared or any(each is None for each in results):
+            raise GateError(
+                f"{self._place}: the reference returns {_listed(shapes)}, but its signature says "
+                f"{_listed(declared)}; correct whichever is wrong"
+            )
+        return results
+
+    @np.errstate(all="ignore")
+    def admissible(self, contract: Contract) -> list[Admissible]:
+        dtypes = [np.dtype(each.dtype(self.call)) for each in self.call.outputs]
+        return [
+            _floats(lift(x), dtype, contract) if is_float(dtype) else _integers(x)
+            for x, dtype in zip(self.results(contract), dtypes, strict=True)
+        ]
+
+    def allowances(self) -> set[str]:
+        names = set(_ROUNDINGS)
+        if self.storage == F32:
+            names |= {"tf32", "bf16_inputs"}
+        else:
+            names |= {"round_twice", f"{dtype_name(self.storage)}_accumulate"}
+        dtypes = [np.dtype(each.dtype(self.call)) for each in self.call.outputs]
+        if any(is_float(each) and each.itemsize == 2 for each in dtypes):
+            names |= {"ties_away", "truncate"}
+        return names & ALLOWANCES.keys()
+
+    @np.errstate(all="ignore")
+    def is_too_wide(self, contract: Contract) -> bool:
+        """Whether, in some output, zeros or the negation would pass for most values that are not 0."""
+        for x, allowed in zip(self.results(contract), self.admissible(contract), strict=True):
+            if isinstance(x, Uncertain):
+                # Zeros are right where the value is too small for the output's type, or lost in its terms.
+                is_free = np.isinf(x.radius)
+                matters = is_free | np.isfinite(x.value) & ((allowed.low != 0) | (allowed.high != 0))
+                matters &= is_free | (np.abs(x.value) + x.radius > 4 * smallest_normal(F32))
+                is_loose = (allowed.low <= 0) & (allowed.high >= 0) if is_float(x.dtype) else x.radius > 0
+                if 2 * np.count_nonzero(is_loose & matters) > np.count_nonzero(matters) and not (
+                    _stands_out(x, allowed)
+                ):
+                    return True
+        return False
+
+    def short_of_a_term(self) -> Array:
+        """A reference's terms are not known, so this is a result that is off by a quarter."""
+        return np.where(self.value == 0, _typical(self.value) or 1.0, 0.75 * self.value)
+
+    @np.errstate(all="ignore")
+    def relative_errors(self, got: Array, allowed: Admissible) -> Array | None:
+        dtype, radius = np.dtype(self.call.result_dtype), allowed.radius
+        if isinstance(radius, float) or not is_float(dtype) or not got.size:
+            return None
+        rounded = nearest(self.value, dtype).astype(np.float64)
+        # The least error that rounds to this value.
+        errors = np.where(got == rounded, 0, (got + rounded) / 2 - self.value)
+        errors = (got - rounded if dtype.itemsize >= 4 else errors) / radius
+        return np.clip(np.nan_to_num(errors, posinf=0, neginf=0), -1, 1).astype(np.float32)
+
+
+def _stands_out(x: Uncertain, allowed: Admissible) -> bool:
+    """Whether a few large values, which are held tightly, carry the output, as in a sharp softmax."""
+    is_held = (allowed.low > 0) | (allowed.high < 0)
+    return bool(magnitude(x.value)[is_held].sum() > 2 * x.radius.sum())
+
+
+def _listed(shapes: list[Any]) -> str:
+    return f"the shape{'s' * (len(shapes) > 1)} {' and '.join(map(str, shapes))}"
+
+
+def _operand(array: Array, contract: Contract) -> Any:
+    if not is_float(array.dtype):
+        return array.copy()  # a reference may write to it
+    x = given(array)
+    if "flush_subnormals" in contract and array.dtype.itemsize > 1:
+        is_tiny = (x.value != 0) & (np.abs(x.value) < smallest_normal(array.dtype))
+        if is_tiny.any():
+            x.radius = np.where(is_tiny, np.abs(x.value), 0)
+            x.facts = Facts(None, False, x.facts.is_tame, False)
+    return x
+
+
+def _typical(values: Array) -> float:
+    return float(np.sqrt(np.square(magnitude(np.atleast_1d(values))).mean())) if values.size else 0.0
+
+
+def _floats(x: Uncertain, dtype: np.dtype[Any], contract: Contract) -> Admissible:
+    if dtype.itemsize != 2:
+        contract = contract - {"truncate"}
+    if x.is_exact:
+        return Admissible(*map(np.asarray, round_ends(x.value, x.value, dtype, contract)))
+    radius, is_free = x.radius, np.isinf(x.radius)
+    if contract >= TELLING:
+        room = _TELLING_SHARE * np.maximum(np.nan_to_num(np.abs(x.value)), _typical(x.value))
+        radius = np.where(is_free | (room == 0), radius, np.minimum(radius, room))
+    low, high = x.value - radius, x.value + radius
+    least, most = round_ends(low, high, dtype, contract)
+    nan_too = is_free
+    if dtype.itemsize == 1:  # a format without infinities overflows to NaN, or saturates
+        largest = Arithmetic().format(dtype).largest
+        nan_too = nan_too | np.isnan(least) | np.isnan(most)
+        least = np.fmin(least, nearest(np.clip(low, -largest, largest), dtype))
+        most = np.fmax(most, nearest(np.clip(high, -largest, largest), dtype))
+    if not x.facts.is_tame:
+        least, most = np.where(is_free, -np.inf, least), np.where(is_free, np.inf, most)
+        most = np.where(high > LARGEST, np.inf, most)
+    return Admissible(np.asarray(least), np.asarray(most), nan_too, radius)
+
+
+def _integers(x: Any) -> Admissible:
+    if not isinstance(x, Uncertain):
+        exact = np.asarray(x)
+        return Admissible(exact, exact)
+    if x.candidates is not None:
+        first = np.asarray(x.candidates.argmax(-1))
+        return Admissible(first, first, others=partial(_is_candidate, x.candidates))
+    low, high = x.limits()
+    return Admissible(np.asarray(np.ceil(low)), np.asarray(np.floor(high)))
+
+
+def _is_candidate(candidates: Array, got: Array) -> Array:
+    index = np.clip(got, 0, candidates.shape[-1] - 1).astype(np.intp)
+    is_one: Array = np.take_along_axis(candidates, index[..., None], -1)[..., 0] & (index == got)
+    return is_one
