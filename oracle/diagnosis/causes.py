@@ -22,7 +22,7 @@ def with_cause(failure: Failure, fails: Fails) -> Failure:
         return failure
     plain = failure.case.but(special=None, thin=1, part=0, changed=None, calls="once")
     seen = [failure]
-    for probe in _probes(plain, failure):
+    for probe in _probes(plain):
         if (other := fails(probe)) and other.wrong is not None:
             if not other.excuses:
                 return other
@@ -30,23 +30,29 @@ def with_cause(failure: Failure, fails: Fails) -> Failure:
     # A wider allowance that also explains the other failures is the better cause.
     for name in sorted(failure.excuses, key=lambda name: sum(name not in each.excuses for each in seen)):
         own = [each for each in seen if name in each.excuses]
+        if ALLOWANCES[name].kind == "precision" and (bug := lost_term(failure, name, fails)):
+            seen.append(bug)
+            continue
         if _is_confirmed(name, own, plain, fails):
             return replace(next((each for each in own if each.excuses[0] == name), failure), cause=name)
-    return failure
+    return min(seen, key=lambda each: len(each.excuses))
 
 
-def without_room(failure: Failure, seed: int) -> list[Case]:
-    """The same problem on data where the first suspect leaves no room for a lost term."""
-    case = failure.case.but(data="unit", seed=seed, special=None, thin=1, part=0)
-    return telling_cases(case, widened(failure.contract, failure.excuses[0]))[:_MOST_PARTS]
+def lost_term(failure: Failure, suspect: str, fails: Fails) -> Failure | None:
+    """A failure of the same problem on data where this allowance leaves no room for one."""
+    for seed in range(_DRAWS if work(failure.case.problem) < _CHEAP_WORK else 1):
+        case = failure.case.but(data="unit", seed=seed, special=None, thin=1, part=0)
+        for part in telling_cases(case, widened(failure.contract, suspect))[:_MOST_PARTS]:
+            if (other := fails(part)) and other.wrong is not None and not other.is_excused_by(suspect):
+                return other
+    return None
 
 
-def _probes(plain: Case, failure: Failure) -> Iterator[Case]:
-    """Ordinary data of every kind; data without room; and few terms."""
+def _probes(plain: Case) -> Iterator[Case]:
+    """Ordinary data of every kind, and sums of few terms."""
     kinds, draws = plain.operation.data.plain, _DRAWS if work(plain.problem) < _CHEAP_WORK else 1
     yield from (plain.but(data=kind, seed=seed) for seed in range(min(draws, 2)) for kind in kinds)
     for seed in range(draws):
-        yield from without_room(failure, seed)
         yield plain.but(
             data="random", seed=seed, thin=max(plain.operation.terms(plain.problem) // _FEW_TERMS, 1)
         )

@@ -9,7 +9,7 @@ from ..bounds.contracts import ALLOWANCES
 from ..isolation.sandbox import OutOfTime, Wait
 from ..model.case import Case
 from ..model.geometry import dimension_of, work
-from .causes import with_cause, without_room
+from .causes import lost_term, with_cause
 from .examiner import Examiner, Failure, Passed, Result
 from .explain import finding_of
 from .finding import Finding, family
@@ -169,6 +169,11 @@ class Diagnosis:
         self, failure: Failure, keeps: Callable[[Failure], bool]
     ) -> Callable[[Case], Failure | None]:
         is_explained = failure.cause in ALLOWANCES
+        is_plain = (
+            failure.kind == "wrong"
+            and not is_explained
+            and (not failure.excuses or self._is_plain_bug(failure))
+        )
 
         def fails(case: Case) -> Failure | None:
             self._forget(failure)
@@ -182,9 +187,7 @@ class Diagnosis:
                     else None
                 )
             # A plain bug must not turn into a rounding that a true cause explains.
-            is_same = other.cause == failure.cause and (
-                failure.kind == "unstable" or bool(failure.excuses) or self._is_plain_bug(other)
-            )
+            is_same = other.cause == failure.cause and (not is_plain or self._is_plain_bug(other))
             return (
                 replace(other, kind="unstable" if failure.kind == "unstable" else other.kind)
                 if is_same
@@ -197,7 +200,7 @@ class Diagnosis:
         """A large case is taken on trust: trying every allowance on it costs too much."""
         if work(failure.case.problem) > _LARGE_WORK or not failure.excuses:
             return True
-        return any((other := self.failing(case)) and not other.excuses for case in without_room(failure, 0))
+        return all(lost_term(failure, name, self.failing) for name in failure.excuses[:2])
 
     def _settled(self, shrunk: Failure, origin: Failure, notes: list[str]) -> Failure:
         """The shrunk failure as a replay would meet it: in a new process, and with the full timeout."""

@@ -1,14 +1,17 @@
 """The extent of a fault: where its errors lie, and which cases beside it pass."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from random import Random
+from typing import Any
 
 import numpy as np
 
 from ...problems import Array
+from ..errors import GateError
 from ..model.capability import Capability
 from ..model.case import Case
 from ..model.geometry import work
@@ -44,6 +47,7 @@ _FAR = (
     4096,
 )
 _MOST_WORK, _SURVEY_SECONDS = 10**6, 4.0
+_MOST_IN_SPAN = 1000
 _LEADING_AXES = 2  # these mean the same in a result of any rank
 
 
@@ -91,7 +95,7 @@ def kept(pattern: Pattern, failure: Failure, *, is_plain: bool) -> Pattern:
 def survey(
     failure: Failure, capability: Capability, run: Callable[[Case], Result | None], *, goes_far: bool
 ) -> tuple[Pattern, dict[str, str]]:
-    """The facts that hold of the failures around a shrunk case; and the sizes that, changed alone, pass."""
+    """The facts that hold of the failures around a shrunk case; and the values that, changed alone, pass."""
     pattern = (
         {} if failure.wrong is None else {fact: count for fact, count in measure(failure).items() if count}
     )
@@ -113,34 +117,34 @@ def survey(
     return tested, {key: _spans(values) for key, values in passes.items()}
 
 
-def _around(case: Case, capability: Capability, goes_far: bool) -> Iterator[tuple[str, int, Case]]:
-    """The nearest first, in case the time runs out."""
-    geometry, random = case.operation.geometry, Random(0)
-    sizes = {key: (value, size) for key, value in case.sizes.items() if (size := geometry.dimension(key))}
-    changes: list[tuple[int, str, int, dict[str, int]]] = []
+def _around(case: Case, capability: Capability, goes_far: bool) -> Iterator[tuple[str, Any, Case]]:
+    """Other values of its settings, then of its sizes: the nearest first, in case the time runs out."""
+    op, random = case.operation, Random(0)
+    changes = [(0, "dtype", dtype, case.but(dtype=dtype)) for dtype in capability.dtypes]
+    for name in (name for name, _ in case.settings if op.settings[name].all_traits and goes_far):
+        others = (each for each in op.settings[name].odds if isinstance(each, str))
+        changes += [(0, name, each, case.but({name: each})) for each in others]
+    sizes = {key: (value, size) for key, value in case.sizes.items() if (size := op.geometry.dimension(key))}
     for key, (value, size) in sizes.items():
-        reach = _NEAR if size.plain else _NEAR_OPTION
-        values = {
-            *range(max(size.least, value - 2 * reach), value + reach + 1),
-            *(_FAR if size.plain and goes_far else ()),
-        }
-        changes += [(abs(each - value), key, each, {key: each}) for each in values]
+        reach, far = (_NEAR, _FAR * goes_far) if size.plain else (_NEAR_OPTION, ())
+        values = {*range(max(size.least, value - 2 * reach), value + reach + 1), *far}
+        changes += [(abs(each - value), key, each, case.resized({key: each})) for each in values]
     for number in range(_MIXED * goes_far):
-        grown = {
-            key: value + random.choice((0, 0, 1, 2, 3, 8 if size.plain else 0))
-            for key, (value, size) in sizes.items()
+        steps = {
+            key: random.choice((0, 0, 1, 2, 3, 8 * bool(size.plain))) for key, (_, size) in sizes.items()
         }
-        changes.append((number, "", 0, grown))
+        changes.append((number, "", 0, case.resized({key: sizes[key][0] + steps[key] for key in sizes})))
     seen = {case}
-    for _, key, value, change in sorted(changes, key=lambda each: each[:3]):
-        other = capability.conform(case.resized(change))
-        is_cheap = work(other.problem) < max(_MOST_WORK, 2 * work(case.problem))
-        if other not in seen and is_cheap:
+    for _, key, value, other in sorted(changes, key=lambda each: each[:2]):
+        other = capability.conform(other)
+        if other not in seen and work(other.problem) < max(_MOST_WORK, 2 * work(case.problem)):
             seen.add(other)
             yield key, value, other
 
 
-def _spans(values: list[int]) -> str:
+def _spans(values: list[Any]) -> str:
+    if isinstance(values[0], str):
+        return " ".join(values)
     runs = (
         [value for _, value in run]
         for _, run in groupby(enumerate(sorted(values)), lambda pair: pair[1] - pair[0])
@@ -148,10 +152,20 @@ def _spans(values: list[int]) -> str:
     return " ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
-def passing_cases(case: Case, passes: dict[str, str], capability: Capability) -> Iterator[Case]:
-    for key, spans in passes.items():
-        for first, _, last in (span.partition("-") for span in spans.split()):
-            yield from (
-                capability.conform(case.resized({key: value}))
-                for value in range(int(first), int(last or first) + 1)
-            )
+def passing_cases(case: Case, passes: dict[str, str]) -> Iterator[Case]:
+    """They are not yet fitted to a function."""
+    for key, text in passes.items():
+        for word in text.split():
+            span = re.fullmatch(r"(\d{1,7})(?:-(\d{1,7}))?", word)
+            if key == "dtype" and word in case.operation.dtypes:
+                yield case.but(dtype=word)
+            elif key in case.operation.settings:
+                yield case.but({key: case.operation.settings[key].read(word)})
+            elif (
+                key in case.sizes
+                and span
+                and len(values := range(int(span[1]), int(span[2] or span[1]) + 1)) < _MOST_IN_SPAN
+            ):
+                yield from (case.resized({key: value}) for value in values)
+            else:
+                raise GateError(f"passes has {word[:40]!r} for {key[:40]!r}, which this case cannot take")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from random import Random
 
 from ..isolation.sandbox import OutOfTime
@@ -11,7 +12,7 @@ from ..model.case import Case
 from ..model.geometry import dimension_of, work
 from .examiner import Failure
 
-_NEIGHBOURS = 8
+_NEIGHBOURS = 24
 _BISECTED = 64  # a larger size is bisected down to its threshold
 
 
@@ -106,7 +107,7 @@ class Shrinker:
         }
         for seed in range(0 if traits[name].is_size else _NEIGHBOURS):
             changes = {
-                key: size + random.randint(0, 2)
+                key: size + random.randint(0, 2 + seed // 8)
                 for key, size in sizes.items()
                 if seed and size and random.random() < 0.6
             }
@@ -122,6 +123,11 @@ class Shrinker:
         """Steps that remove no trait: fewer calls, fewer threads, one axis less."""
         quiet = {each.name: each.default for each in self._op.options if each.role == "gate"}
         yield case.but(quiet, calls="once" if case["calls"] == "twice" else case["calls"])
+        # A special value is simpler in an earlier operand, and alone.
+        if case["special"]:
+            specials = [*takewhile(case["special"].__ne__, ("nan", "inf", "-inf")), case["special"]]
+            targets = [*takewhile(case["special_in"].__ne__, self._op.positional), case["special_in"]]
+            yield from (case.but(special=one, special_in=target) for one in specials for target in targets)
         for name in ("threads", "team"):
             yield from (case.but({name: count}) for count in (2, 3, 4, 7) if count < (case[name] or 0))
         yield from (case.but(problem=problem) for problem in self._op.geometry.simpler(case.problem))

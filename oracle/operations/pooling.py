@@ -56,6 +56,11 @@ def _blocks(is_whole: bool, choose: Choices) -> Sizes:
     return {"batch": choose.pick((1, 2, 4) if is_whole else (8, 9)), "inputs": channels} | window
 
 
+def _halving(choose: Choices) -> Sizes:
+    window = usual_window([choose.between(20, 60)] * 2, [choose.pick((2, 3))] * 2, 2)
+    return {"batch": choose.between(1, 2), "inputs": choose.between(8, 64)} | window
+
+
 def _few(choose: Choices, rank: int = 0) -> Sizes:
     return {"batch": choose.between(1, 2), "inputs": choose.between(1, 4)} | small_window(choose, rank)
 
@@ -110,7 +115,7 @@ class Pooling(Windowed):
             draws.past_16_bits("columns", "size1", partial(_few, rank=2)),
             Large("a window side of 256", _long_window),
             draws.past_32_mib(
-                self, "input", attrgetter("x_shape"), _layer, "batch", "inputs", "size0", "size1"
+                self, "input", attrgetter("x_shape"), _halving, "batch", "inputs", "size0", "size1"
             ),
         ]
 

@@ -104,7 +104,7 @@ def past_16_bits(noun: str, key: str, others: Callable[[Choices], Sizes], keywor
     def draw(choose: Choices) -> Sizes:
         return others(choose) | {key: 2**16 + choose.pick((16, 64, 256, choose.between(20, 5000)))}
 
-    return Large(f"{noun} past 16 bits", draw, keyword=keyword)
+    return Large(f"{noun} past 16 bits", draw, 2, keyword)
 
 
 def past_32_mib(

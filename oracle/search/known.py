@@ -5,12 +5,13 @@ import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import tomli_w
 
 from ..bounds.contracts import check_contract
+from ..diagnosis.extent import passing_cases
 from ..diagnosis.finding import Finding, Kind
 from ..errors import GateError
 from ..model.case import Case
@@ -19,7 +20,6 @@ from ..storage import Location, write_atomically
 
 KNOWN_FILE = "kernelgate-known.toml"
 _MOST_BYTES = 2**24
-_SPAN = r"\d{1,7}(-\d{1,7})?"
 
 
 class _Table(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -41,7 +41,7 @@ class _Entry(_Table, kw_only=True):
     cause: str | None = None
     wrong: int | None = None
     pattern: dict[str, int] | None = None
-    passes: dict[str, Annotated[str, msgspec.Meta(pattern=rf"^{_SPAN}( {_SPAN})*$")]] = {}
+    passes: dict[str, str] = {}
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
@@ -114,12 +114,11 @@ def _add(table: Any, known: Known) -> None:
             known.accepted.setdefault(operation(op).name, []).append(table.contract)
         return
     case = Case.parse(table.case)
-    for what, given, names in (
-        ("needs", table.needs or (), case.operation.traits),
-        ("passes", table.passes, case.sizes),
-    ):
-        if unknown := [name for name in given if name not in names]:
-            raise GateError(f"{what} has {unknown[0]!r}; give some of {', '.join(map(repr, names))}")
+    if unknown := [name for name in table.needs or () if name not in case.operation.traits]:
+        raise GateError(
+            f"needs has {unknown[0]!r}; give some of {', '.join(map(repr, case.operation.traits))}"
+        )
+    list(passing_cases(case, table.passes))
     counted = re.match(r"([\d,]+) of [\d,]+ values wrong", str(table.note))  # where no `wrong` was recorded
     wrong = int(counted[1].replace(",", "")) if counted and table.pattern is None else table.wrong
     known.entries.append(

@@ -292,7 +292,9 @@ def _known_shards(
         case = Case.parse(text)
         applies = not entry.listed if listed is None else listed_problem(case) in problems
         if applies and case.op in searched and not _obstacle(case, capabilities):
-            around = passing_cases(case, entry.passes if listed is None else {}, capabilities[case.op])
+            around = map(
+                capabilities[case.op].conform, passing_cases(case, entry.passes if listed is None else {})
+            )
             texts = (text, *map(str, around))
             yield from (
                 Shard(case.op, "known", stop=1, cases=(text,)),
