@@ -39,7 +39,7 @@ from .session import Job, Session, abandon_sessions, close_sessions
 from .shard import Shard, describe
 from .state import StateFile
 
-_CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1600, 8000, 60.0
+_CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1600, 10_000, 60.0
 _MOST_THREADS = 4
 _MOST_THREADED_WORK, _MOST_THREADED_ELEMENTS = 10**10, 10**8
 
@@ -68,7 +68,7 @@ def verify(
     """Checks a backend (a name, a path, a module or an object) against the reference.
 
     The search ends after `time` seconds or `cases` cases; with neither, after 1,600 cases for each op (at
-    least 8,000) or a minute. `shapes` checks a list of problems instead, and `allow_skips` lets it pass with
+    least 10,000) or a minute. `shapes` checks a list of problems instead, and `allow_skips` lets it pass with
     entries that cannot be read or run. `known` names the file of known findings, to which `update_known` adds
     this run's. `saved` is the folder of failing cases (None keeps none), and `state` a file through which an
     interrupted run resumes. `jobs` shards run at once, on `executor` if one is given. Ctrl-C ends the run
