@@ -87,12 +87,10 @@ def assert_kernel(
     __tracebackhide__ = True
     example = _call_from(operation(op), arrays, options)
     told = (example.arrays | example.options).items()
-    first = case_for(
-        example.operation,
-        example.dtype,
-        example.problem,
-        ((name, value) for name, value in told if name != "threads"),
+    options_told = (
+        (name, value) for name, value in told if name in example.operation.keywords.keys() - {"threads"}
     )
+    first = case_for(example.operation, example.dtype, example.problem, options_told)
     allowed, capability = contract_for(contract, example.dtype), Capability.complete(op)
 
     def fails(case: Case) -> Failure | None:
