@@ -89,6 +89,11 @@ class Bound(ABC):
         allowed = mistaken.admissible(STRICT)[0]
         return np.asarray(allowed.low / 2 + allowed.high / 2)
 
+    @property
+    def is_sharp(self) -> bool:
+        """Whether strict arithmetic leaves each output one value, which any lost term changes."""
+        return False
+
     def relative_errors(self, got: Array, allowed: Admissible) -> Array | None:
         """Each output's signed error over its radius, where that means something."""
         return None
@@ -97,9 +102,12 @@ class Bound(ABC):
         """Why errors that are each admissible cannot all be a right kernel's."""
         return None
 
-    def shortcut(self, got: Array) -> tuple[str, Array] | None:
-        """If a cheap test vouches for the other outputs: a dimension, and the positions left to judge."""
+    def shortcut(self, got: Array) -> "list[Piece] | None":
+        """If a cheap test vouches for the other outputs: the pieces that are left to judge."""
         return None
+
+
+Piece = tuple[tuple[Any, ...], Bound]  # an index into the outputs, and the bound of that part
 
 
 def magnitude(array: Array) -> Array:

@@ -1,6 +1,6 @@
 """Comparing a kernel's result with the admissible values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -10,11 +10,10 @@ import numpy as np
 
 from ...problems import DTYPES, Array, dtype_name
 from ..model.call import Call, along
-from .bound import Admissible, Bound
+from .bound import Admissible, Bound, Piece
 from .contracts import ALLOWANCES, FAST, ONLY, STRICT, Contract, widened
 from .rounding import nearest
 
-Place = dict[str, Any]  # for each dimension along which a call was cut, the positions of one piece
 _FAIR_SHARE = 1 / 32  # of an allowance, which a kernel that needs it reaches on some data
 _LEAST_SEEN = 1 / 16  # of the outputs, in which a lost term must show
 _LOOKED_AT = 2**16
@@ -45,16 +44,10 @@ class Judge:
         outputs = result if isinstance(result, tuple | list) else (result,)
         if complaint := self._check_form(outputs):
             return Verdict(complaint)
-        if len(outputs) == 1 and "only" not in contract and (rest := self._whole.shortcut(outputs[0])):
-            dimension, positions = rest
-            if not len(positions):
-                return Verdict()
-            sample = self.call.mapped(
-                dimension, len(positions), lambda array, axis: along(array, axis, positions)
-            )
-            if (verdict := self._compare(outputs, contract, sample, {dimension: positions})).passed:
-                return verdict
-        return self._compare(outputs, contract, self.call, {})
+        rest = self._whole.shortcut(outputs[0]) if len(outputs) == 1 and "only" not in contract else None
+        if rest is not None and (verdict := self._compare(outputs, contract, rest)).passed:
+            return verdict
+        return self._compare(outputs, contract, self._pieces())
 
     def excuses(self, result: Any, contract: Contract) -> Iterator[str]:
         """The allowances that would each admit this result, the narrowest first. That is no evidence yet."""
@@ -84,7 +77,7 @@ class Judge:
         values, evidence = result[0] if isinstance(result, tuple) else result, ALLOWANCES[name].evidence
         if evidence == "rule" or "lean toward zero" in str(self(result, contract).message):
             return evidence == "rule" or name == "tensor_core"
-        for index, bound in self._pieces(self.call, {}):
+        for index, bound in self._pieces():
             got = values[index].astype(np.float64)
             narrow, wide = (self._admissible(bound, each)[0] for each in (contract, widened(contract, name)))
             if evidence == "zeros":
@@ -104,6 +97,8 @@ class Judge:
         call, geometry = self.call, self.call.operation.geometry
         if not prod(call.result_shape) or not all(call.arrays[name].size for name in call.operation.factors):
             return True
+        if self._whole.is_sharp and not contract | self._implied:
+            return True
         for dimension in call.operation.outputs[0].along:
             size = geometry.sizes(call.problem)[dimension]
             kept = max(
@@ -119,11 +114,11 @@ class Judge:
     def _open(self, contract: Contract) -> list[str]:
         return [name for name in ALLOWANCES if name in self._whole.allowances() - contract - self._implied]
 
-    def _compare(self, outputs: Any, contract: Contract, call: Call, place: Place) -> Verdict:
+    def _compare(self, outputs: Any, contract: Contract, pieces: Iterable[Piece]) -> Verdict:
         wrong: dict[int, Array] = {}
         examples: dict[int, str] = {}
         used, lean = None, None
-        for index, bound in self._pieces(call, place):
+        for index, bound in pieces:
             allowed = self._admissible(bound, contract)
             values = [each[index] for each in outputs]
             values = [
@@ -133,7 +128,7 @@ class Judge:
                 if not (admitted := bounds.admits(got)).all():
                     wrong.setdefault(which, np.zeros(outputs[which].shape, bool))[index] = ~admitted
                     examples.setdefault(
-                        which, _example(call.outputs[which].name, got, admitted, bounds, index)
+                        which, _example(self.call.outputs[which].name, got, admitted, bounds, index)
                     )
             if not examples and (errors := bound.relative_errors(values[0], allowed[0])) is not None:
                 used = max(used or 0.0, float(errors.max()), -float(errors.min()))
@@ -144,15 +139,12 @@ class Judge:
             return Verdict(f"{count}: {examples[which]}", wrong[which])
         return Verdict(lean, np.ones(outputs[0].shape, bool)) if lean else Verdict(budget_used=used)
 
-    def _pieces(self, call: Call, place: Place) -> Iterator[tuple[tuple[Any, ...], Bound]]:
+    def _pieces(self) -> Iterator[Piece]:
         """A large call is judged a piece at a time, and nothing of it is kept."""
-        dimensions = call.operation.outputs[0].along
-        for own, piece in call.pieces(tuple(name for name in dimensions if name not in place)):
-            index = tuple((place | own).get(name, slice(None)) for name in dimensions)
-            yield (
-                index,
-                self._whole if piece is self.call else call.operation.bound(piece, self._whole.outputs),
-            )
+        op, dimensions = self.call.operation, self.call.operation.outputs[0].along
+        for place, piece in self.call.pieces(dimensions):
+            bound = self._whole if piece is self.call else op.bound(piece, self._whole.outputs)
+            yield tuple(place.get(name, slice(None)) for name in dimensions), bound
 
     def _admissible(self, bound: Bound, contract: Contract) -> list[Admissible]:
         contract |= self._implied

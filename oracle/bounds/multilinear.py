@@ -50,7 +50,7 @@ class Sum(Finished):
             finite
             and call.thin == 1
             and call.terms >= _CONCENTRATED_TERMS
-            and call.terms * size.size >= _COSTLY_STEPS
+            and call.terms * self.outputs >= _COSTLY_STEPS
         ):
             return size + self.typical_sum  # so many independent squares lie close to their mean
         squares = self.run(
@@ -63,6 +63,13 @@ class Sum(Finished):
     def typical_sum(self) -> float:
         samples = (self.call.arrays[name].flat[:SAMPLE] for name in self.call.operation.factors)
         return sqrt(self.call.terms * prod(np.square(each, dtype=np.float64).mean() for each in samples))
+
+    @property
+    def is_sharp(self) -> bool:
+        is_bare = "activation" not in self.call.options and "multiply" not in self.call.arrays
+        return (
+            self.call.nature == "exact" and self.is_plain and is_bare and self.call.result_dtype.itemsize == 4
+        )
 
     def allowances(self) -> set[str]:
         narrow = {f"{self.call.dtype}_accumulate"} & ALLOWANCES.keys()

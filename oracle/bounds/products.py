@@ -7,8 +7,8 @@ from math import sqrt
 import numpy as np
 
 from ...problems import Array
-from ..model.call import Call
-from .bound import Radius, magnitude
+from ..model.call import Call, along
+from .bound import Piece, Radius, magnitude
 from .contracts import Contract
 from .epilogue import Mask
 from .multilinear import Sum
@@ -43,7 +43,7 @@ class Products(Sum):
         rounding = (self.call.terms + 2) * U * self.addends
         return np.broadcast_to(extra + rounding, self.value.shape)
 
-    def shortcut(self, got: Array) -> tuple[str, Array] | None:
+    def shortcut(self, got: Array) -> list[Piece] | None:
         """Combining the second factor's rows at random must combine the result's in the same way.
 
         On exact data float64 holds both sides exactly, so one wrong output always shows.
@@ -70,21 +70,35 @@ class Products(Sum):
         weights *= random.choice((-1, 1), size)
         got = got.astype(np.float32, copy=False)
 
-        def project(array: Array, along: int) -> Array:
-            array = np.moveaxis(array.astype(np.float32, copy=False), along, 0)
-            return np.expand_dims(np.einsum("k,k...->...", weights, array), along)
+        edges = [
+            edge + side for tile in _TILES for edge in (tile, (size - 1) // tile * tile) for side in (-1, 0)
+        ]
+        rows = np.unique(np.array([0, -1, *edges, *random.integers(size, size=_SAMPLED)]) % size)[
+            : 0 if is_exact else None
+        ]
 
-        small = Products(call.mapped(dimension, 1, project), 1)
-        true = sum(small.operands.values(), small.value)
+        def project(array: Array, at: int) -> Array:
+            array = np.moveaxis(array.astype(np.float32, copy=False), at, 0)
+            return np.expand_dims(np.einsum("k,k...->...", weights, array), at)
+
+        # One run of the reference serves the sampled rows and, after them, the combined one.
+        both = Products(
+            call.mapped(
+                dimension,
+                len(rows) + 1,
+                lambda a, at: np.concatenate([along(a, at, rows), project(a, at)], at),
+            ),
+            1,
+        )
+        true = along(sum(both.operands.values(), both.value), axis, slice(-1, None))
         if not np.abs(project(got, axis) - true).max() <= tolerance:
             return None
         if is_exact:  # an error far below the quantum could vanish from the combination
             units = got * np.float32(1 / call.quantum)
-            return (dimension, np.arange(0)) if np.array_equal(units, np.rint(units)) else None
-        edges = [
-            edge + side for tile in _TILES for edge in (tile, (size - 1) // tile * tile) for side in (-1, 0)
-        ]
-        return dimension, np.unique(np.array([0, -1, *edges, *random.integers(size, size=_SAMPLED)]) % size)
+            return [] if np.array_equal(units, np.rint(units)) else None
+        sample = op.bound(call.mapped(dimension, len(rows), lambda a, at: along(a, at, rows)), self.outputs)
+        sample.value = along(both.value, axis, slice(-1))
+        return [((slice(None),) * axis + (rows,), sample)]
 
 
 class Convolved(Products):

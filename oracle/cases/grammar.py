@@ -25,7 +25,9 @@ def draw_case(
     if "threads" in capability.named:
         draft["threads"] = choose.pick(_LARGE_THREADS) if large else _draw(THREADS, choose, draft, capability)
     sizes = large.draw(choose) if large else geometry.draw(choose, capability, draft["threads"], effort)
-    draft["problem"] = geometry.drawn(geometry.fit(geometry.problem(sizes), capability))
+    draft["problem"] = geometry.fit(geometry.problem(sizes), capability)
+    for _ in range(2):  # a declaration may undo the first change
+        draft["problem"] = geometry.fit(geometry.drawn(draft["problem"]), capability)
     is_bulky = large is not None and draft["problem"].elements > _BULKY_ELEMENTS
     draft |= _layouts(choose, op, is_bulky) | ({"calls": "once", "changed": None} if is_bulky else {})
     if large and not choose.chance(15):

@@ -82,6 +82,8 @@ class Diagnosis:
         """A size is named at its threshold, where that is just below it."""
         case, capability = failure.case, self.examine.capability(failure.case)
         for name in capability.traits_of(case):
+            if failure.kind == "unstable" and name not in ("threads", "team"):
+                continue  # it would pass by chance
             trait, geometry = case.operation.traits[name], case.operation.geometry
             changes = [(trait.passes, trait.remove(case))]
             for key in (

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import Any
 
 from ...problems import Array
@@ -100,7 +101,10 @@ class Examiner:
     def affordable(self, case: Case) -> Case:
         """A large case, cut down if this kernel would take too long on it."""
         self._warm_up(case, is_wary=True)
-        return cut_down(case, self.capability(case), self.sandbox.paces[case.op].affordable_work)
+        return cut_down(case, self.capability(case), self._affordable_work(case))
+
+    def _affordable_work(self, case: Case) -> float:
+        return self.sandbox.paces[case.op].affordable_work(self.capability(case).declared.get("timeout", inf))
 
     def judge_of(self, case: Case) -> Judge:
         """Paths and repeats of one case share its data and its reference."""
@@ -149,7 +153,7 @@ class Examiner:
         ):
             reached = pace.largest_work
             step = _RAMP * max(reached, 100)
-            if is_wary and reached > _LEAST_RAMPED and step > pace.affordable_work:
+            if is_wary and (step := min(step, int(self._affordable_work(case)))) < 2 * reached:
                 break
             plain = capability.conform(Case(case.op, case.dtype, case.problem))
             if hang := self._rehearse(cut_down(plain, capability, step)):

@@ -93,18 +93,26 @@ def kept(pattern: Pattern, failure: Failure, *, is_plain: bool) -> Pattern:
 
 
 def survey(
-    failure: Failure, capability: Capability, run: Callable[[Case], Result | None], *, goes_far: bool
+    failure: Failure, capability: Capability, run: Callable[[Case], Result | None], *, is_recorded: bool
 ) -> tuple[Pattern, dict[str, str]]:
-    """The facts that hold of the failures around a shrunk case; and the values that, changed alone, pass."""
+    """The facts that hold of the failures around a shrunk case; and the values that, changed alone, pass.
+
+    If the fault `is_recorded` now, every such failure is its own. Otherwise newer faults may lie among them.
+    """
     pattern = (
         {} if failure.wrong is None else {fact: count for fact, count in measure(failure).items() if count}
     )
     passes, lengths, deadline = defaultdict(list), defaultdict(set), time.time() + _SURVEY_SECONDS
-    for key, value, case in _around(failure.case, capability, goes_far):
+    for key, value, case in _around(failure.case, capability, is_recorded):
         result = run(case) if time.time() < deadline else None
         if key and isinstance(result, Passed):
             passes[key].append(value)
-        if isinstance(result, Failure) and result.wrong is not None:
+        if (
+            pattern
+            and isinstance(result, Failure)
+            and result.wrong is not None
+            and (is_recorded or _has_its_edges(result, failure))
+        ):
             pattern = kept(pattern, result, is_plain=True)
             for name, size in zip(axis_names(case), result.wrong.shape, strict=True):
                 lengths[name].add(size)
@@ -117,29 +125,40 @@ def survey(
     return tested, {key: _spans(values) for key, values in passes.items()}
 
 
-def _around(case: Case, capability: Capability, goes_far: bool) -> Iterator[tuple[str, Any, Case]]:
+def _has_its_edges(other: Failure, failure: Failure) -> bool:
+    """On each axis where the failure spares an end, the other spares the same ends and no more."""
+    own, others = measure(failure), measure(other)
+    ends = [[f"{name}: not the {end}" for end in ("first", "last")] for name in axis_names(failure.case)]
+    return all(
+        bool(own[end]) == bool(others[end]) for pair in ends if any(map(own.get, pair)) for end in pair
+    )
+
+
+def _around(case: Case, capability: Capability, is_recorded: bool) -> Iterator[tuple[str, Any, Case]]:
     """Other values of its settings, then of its sizes: the nearest first, in case the time runs out."""
     op, random = case.operation, Random(0)
-    changes = [(0, "dtype", dtype, case.but(dtype=dtype)) for dtype in capability.dtypes]
-    for name in (name for name, _ in case.settings if op.settings[name].all_traits and goes_far):
+    changes: list[tuple[int, str, Any, Case]] = [
+        (0, "dtype", dtype, case.but(dtype=dtype)) for dtype in capability.dtypes
+    ]
+    for name in (name for name, _ in case.settings if op.settings[name].all_traits and is_recorded):
         others = (each for each in op.settings[name].odds if isinstance(each, str))
         changes += [(0, name, each, case.but({name: each})) for each in others]
     sizes = {key: (value, size) for key, value in case.sizes.items() if (size := op.geometry.dimension(key))}
     for key, (value, size) in sizes.items():
-        reach, far = (_NEAR, _FAR * goes_far) if size.plain else (_NEAR_OPTION, ())
+        reach, far = (_NEAR, _FAR * is_recorded) if size.plain else (_NEAR_OPTION, ())
         values = {*range(max(size.least, value - 2 * reach), value + reach + 1), *far}
         changes += [(abs(each - value), key, each, case.resized({key: each})) for each in values]
-    for number in range(_MIXED * goes_far):
+    for number in range(_MIXED * is_recorded):
         steps = {
             key: random.choice((0, 0, 1, 2, 3, 8 * bool(size.plain))) for key, (_, size) in sizes.items()
         }
         changes.append((number, "", 0, case.resized({key: sizes[key][0] + steps[key] for key in sizes})))
     seen = {case}
-    for _, key, value, other in sorted(changes, key=lambda each: each[:2]):
+    for _, key, each, other in sorted(changes, key=lambda each: each[:2]):
         other = capability.conform(other)
         if other not in seen and work(other.problem) < max(_MOST_WORK, 2 * work(case.problem)):
             seen.add(other)
-            yield key, value, other
+            yield key, each, other
 
 
 def _spans(values: list[Any]) -> str:

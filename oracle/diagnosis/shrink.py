@@ -105,7 +105,13 @@ class Shrinker:
             for key, size in case.sizes.items()
             if dimension_of(key) in ("size", "kernel", "stride", "outputs")
         }
-        for seed in range(0 if traits[name].is_size else _NEIGHBOURS):
+        kinds = (case["data"], *self._op.data.plain)
+        for seed in range(_NEIGHBOURS):
+            if traits[name].is_size:  # more outputs may only have given a rare value more chances
+                yield self._capability.without(
+                    case.but(seed=seed, data=kinds[seed % 2 * seed // 2 % len(kinds)]), [name]
+                )
+                continue
             changes = {
                 key: size + random.randint(0, 2 + seed // 8)
                 for key, size in sizes.items()

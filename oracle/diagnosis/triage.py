@@ -62,7 +62,7 @@ class Triage:
             ):
                 return fault
             if self._surveys and not any(each.is_form(finding) for each in faults):
-                finding.pattern, finding.passes = self._survey(finding, shrunk, goes_far=True)
+                finding.pattern, finding.passes = self._survey(finding, shrunk, is_recorded=True)
         if not (finding.is_smallest or self._surveys):  # cut short, it keeps traits that it does not need
             return next(
                 iter(each for each in self.suspects(shrunk.case, new) if each.cause == finding.cause), finding
@@ -89,7 +89,9 @@ class Triage:
             )
             if was_smallest and (is_smaller or not set(entry.traits) <= set(found.traits)):
                 return None
-            entry = replace(entry, cause=found.cause, pattern=self._survey(found, shrunk, goes_far=False)[0])
+            entry = replace(
+                entry, cause=found.cause, pattern=self._survey(found, shrunk, is_recorded=False)[0]
+            )
         if family(found.kind) != family(entry.kind) or entry.cause not in (
             found.cause,
             *[None] * (entry.pattern is None),
@@ -97,11 +99,15 @@ class Triage:
             return None
         return replace(found, case=entry.case, known=True, pattern=entry.pattern, listed=is_listed)
 
-    def _survey(self, finding: Finding, shrunk: Failure, *, goes_far: bool) -> tuple[Pattern, dict[str, str]]:
+    def _survey(
+        self, finding: Finding, shrunk: Failure, *, is_recorded: bool
+    ) -> tuple[Pattern, dict[str, str]]:
         is_steady = finding.kind == "wrong" or (finding.kind == "crash" and finding.cause)
         if not is_steady or shrunk.case["changed"]:
             return {}, {}
-        return survey(shrunk, self._examine.capability(shrunk.case), self.diagnose.run, goes_far=goes_far)
+        return survey(
+            shrunk, self._examine.capability(shrunk.case), self.diagnose.run, is_recorded=is_recorded
+        )
 
     def _recognise(
         self,

@@ -46,12 +46,11 @@ class Pace:
     def largest_work(self) -> int:
         return self._largest[-1][0] if self._largest else 0
 
-    @property
-    def affordable_work(self) -> float:
+    def affordable_work(self, timeout: float) -> float:
         """By the best rate on the largest problems so far: one slow call may be the machine's doing."""
         overhead = min(self._seconds, default=0.0)
         rates = [work / max(seconds - overhead, 1e-9) for work, seconds in self._largest]
-        return max(_LARGE_SECONDS, 10 * overhead) * max(rates, default=float("inf"))
+        return min(max(_LARGE_SECONDS, 10 * overhead), timeout / 8) * max(rates, default=float("inf"))
 
     @property
     def patience(self) -> float:

@@ -238,6 +238,8 @@ class BiasGradient(Convolution):
 class IntegerConvolution(Convolution):
     def drawn(self, problem: Conv) -> Conv:
         """A kernel may refuse a sum that could overflow."""
+        if problem.w_shape[1] > 2**16:  # so many channels fit only under a 1x1 filter
+            problem = self.resized(problem, {f"kernel{axis}": 1 for axis in range(problem.rank)})
         most = most_int8_terms(DTYPES["u8"], 0) // problem.taps
         return self.resized(problem, {"inputs": min(problem.w_shape[1], most)})  # type: ignore[no-any-return]
 

@@ -86,9 +86,10 @@ class Dense(Geometry):
             return (prod(sizes.values()) + draws.ELEMENT_COST * elements) / effort
 
         family = choose.weighted({"general": 70, "layer": 15, "long": 13, "empty": 2})
-        width = draws.usual_width if family == "layer" else draws.count
         rows = draws.count(choose) if choose.chance(55) else draws.batch(choose)
-        sizes = {"batch": rows, "inputs": width(choose), "outputs": width(choose)}
+        sizes = {"batch": rows, "inputs": draws.count(choose), "outputs": draws.count(choose)}
+        if family == "layer":
+            sizes |= {"inputs": draws.usual_width(choose), "outputs": draws.usual_width(choose)}
         sizes["outputs"] = sizes["inputs" if choose.chance(10) else "outputs"]
         kept = (
             {"inputs", "outputs"}

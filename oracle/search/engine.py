@@ -28,7 +28,7 @@ class Steering:
     """A block's choices are a function of its key and of the scores so far, which `memory` carries."""
 
     def __init__(self, key: str, position: int, memory: str = "") -> None:
-        self._key, self.position = key, position
+        self.key, self.position = key, position
         self._best: dict[str, tuple[float, list[int]]] = json.loads(memory or "{}")
         self._tape: list[int] = []
 
@@ -37,7 +37,7 @@ class Steering:
         return json.dumps(self._best)
 
     def begin(self) -> None:
-        self._random, self._tape, self._model = Random(f"{self._key} {self.position}"), [], []
+        self._random, self._tape, self._model = Random(f"{self.key} {self.position}"), [], []
         self._varied = None
         if self._best and self._random.random() < _VARIED_SHARE:
             self._varied = self._random.choice(sorted(self._best))

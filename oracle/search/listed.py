@@ -75,12 +75,9 @@ def _cases(workload: Workload, capability: Capability, dtype: str, seed: int) ->
         return f"{op.name} does not take this geometry"
     layouts = capability.layouts or ("first", "last")
     for layout in (layouts[0], layouts[-1]):
-        case = case_of(workload, op.name, dtype, seed, layout)
-        if reason := op.geometry.unfit(case.problem, case.draft) or capability.refusal(
-            capability.eased(case)
-        ):
+        cases.append(capability.eased(case_of(workload, op.name, dtype, seed, layout)))
+        if reason := op.geometry.unfit(workload.problem, cases[-1].draft) or capability.refusal(cases[-1]):
             return reason
-        cases.append(capability.eased(case))
     return [cases[0], exact_twin(cases[1])]
 
 
