@@ -74,12 +74,10 @@ def export(folder: Path) -> None:
 @main.command()
 @click.argument("faults", nargs=-1)
 @click.option("--seeds", type=COUNT, default=5, show_default=True, help="Searches for each fault.")
-@click.option(
-    "--time", type=click.FloatRange(0, min_open=True), default=20, show_default=True, help="Seconds for each."
-)
+@click.option("--time", type=click.FloatRange(0, min_open=True), help="Seconds for each [a default run].")
 @seed_option
 @jobs_option
-def catch(faults: Sequence[str], seeds: int, time: float, seed: int, jobs: int) -> None:
+def catch(faults: Sequence[str], seeds: int, time: float | None, seed: int, jobs: int) -> None:
     """Let the gate search for each of FAULTS (by default, all). Exits with 1 on a miss."""
     names = chosen(faults, list(FAULTS))
     tasks = [
@@ -133,8 +131,8 @@ def alarms(kernels: Sequence[str], cases: int, seed: int, jobs: int) -> None:
 @jobs_option
 def compare(misses: bool, seed: int, jobs: int) -> None:
     """Print the Markdown table of the gate against our models of other checkers."""
-    tasks = [partial(comparison.ask_gate, list(FAULTS)[first::10], seed) for first in range(10)]
-    tasks += [partial(comparison.ask_rivals, name, seed) for name in FAULTS]
+    tasks = [partial(comparison.ask_gate, comparison.COMPARED[first::10], seed) for first in range(10)]
+    tasks += [partial(comparison.ask_rivals, name, seed) for name in comparison.COMPARED]
     batches = run_all(tasks, jobs, lambda batch: f"{len(batch)} verdicts, the last on {batch[-1].kernel}")
     verdicts = [verdict for batch in batches for verdict in batch]
     click.echo(comparison.table(verdicts))

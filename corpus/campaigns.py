@@ -33,13 +33,14 @@ class Hunt:
         return f"{self.fault}, seed {self.seed}: {verdict} ({self.seconds:.1f} s, {self.checked} cases)"
 
 
-def hunt(fault: str, seed: int, time: float) -> Hunt:
-    """One search on one core, which ends at the first finding."""
+def hunt(fault: str, seed: int, time: float | None = None, cases: int | None = None) -> Hunt:
+    """One search on one core, which ends at the first finding. Without a limit, it is a default run."""
     # A thread, since this process is already a worker; the kernel still gets a process of its own.
     with as_file(fault) as path, ThreadPoolExecutor(1) as executor:
         report = verify(
-            path, seed=seed, time=time, jobs=1, executor=executor, saved=None, max_findings=1, shrink=False
-        )
+            path, seed=seed, time=time, cases=cases, jobs=1, executor=executor, saved=None, max_findings=1,
+            shrink=False,
+        )  # fmt: skip
     finding, is_false_alarm = next(iter(report.findings), None), False
     if finding is not None:
         with as_file(FAULTS[fault].origin) as path:

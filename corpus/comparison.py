@@ -19,7 +19,7 @@ from kernelgate.oracle.model.choices import Choices
 
 from . import every_kernel
 from .calls import Call
-from .faults import FAULTS
+from .faults import FAULTS, sequences, sizes
 from .kernels import RIGHT_KERNELS
 from .rivals import RIVALS
 from .rivals.rule import DRAWS
@@ -27,6 +27,12 @@ from .trials import KernelDied, isolated
 
 GATE = "kernelgate"
 CHECKERS = [GATE, *(rule.name for rule in RIVALS)]
+# Handed its shape, any checker sees a fault of real sizes; and a fault of sequences needs the call before.
+COMPARED = [
+    name
+    for name, fault in FAULTS.items()
+    if fault.kernel.__module__ not in (sizes.__name__, sequences.__name__)
+]
 
 _HANG_SECONDS = 10
 _CONTROLS = 3
@@ -45,7 +51,7 @@ class Verdict:
 
 def controls(fault: str) -> list[str]:
     """The right kernels that also run this fault's call. They take turns."""
-    names, first = list(RIGHT_KERNELS), list(FAULTS).index(fault) * _CONTROLS
+    names, first = list(RIGHT_KERNELS), COMPARED.index(fault) * _CONTROLS
     return [names[(first + step) % len(names)] for step in range(_CONTROLS)]
 
 

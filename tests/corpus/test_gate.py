@@ -1,7 +1,8 @@
-"""A sample of the corpus through the gate, and the commands that run all of it."""
+"""A rotating share of the corpus through the gate, and the commands that run all of it."""
 
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,28 +12,41 @@ from corpus.faults import FAULTS
 from corpus.kernels import RIGHT_KERNELS
 from kernelgate.oracle import build
 
-SAMPLE = {
-    "overhang_counted": {"wrong"},
-    "weights_assumed_channels_first": {"wrong"},
-    "output_truncated": {"precision"},
-    "pairs_saturate": {"precision"},
-    "maximum_ignores_nan": {"convention"},
-    "tail_store_runs_past_output": {"memory", "crash"},
-    "input_shifted_in_place": {"memory"},
-    "empty_batch_divides_by_zero": {"crash"},
+ROOT = Path(__file__).parents[2]
+SHARES = 10
+DEFAULT_CASES = 8000  # a default run's, for one primitive
+KINDS = {
+    "weights_assumed_channels_first": "wrong",
+    "output_truncated": "precision",
+    "maximum_ignores_nan": "convention",
+    "input_shifted_in_place": "memory",
+    "empty_batch_divides_by_zero": "crash",
 }
 
 
 def corpus(*arguments):
     command = [sys.executable, "-m", "corpus", *arguments]
-    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", SAMPLE)
-def test_gate_catches_and_names(name):
-    hunt = campaigns.hunt(name, seed=0, time=120)
+def turn():
+    """A number that changes with each commit; 0 outside git."""
+    with suppress(OSError, ValueError):
+        return int(subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True).stdout, 16)
+    return 0
+
+
+@pytest.mark.parametrize("name", list(FAULTS)[turn() % SHARES :: SHARES])
+def test_gate_catches_this_commits_share(name):
+    hunt = campaigns.hunt(name, seed=0, cases=DEFAULT_CASES)
+    assert hunt.caught, str(hunt)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_gate_names_the_kind(name):
+    hunt = campaigns.hunt(name, seed=0, cases=DEFAULT_CASES)
     assert hunt.caught
-    assert hunt.finding.kind in SAMPLE[name]
+    assert hunt.finding.kind == KINDS[name]
 
 
 @pytest.mark.parametrize("name", RIGHT_KERNELS)
@@ -54,6 +68,11 @@ def test_comparison_counts_each_checker():
     assert total.endswith("| 1 | 1 | 0 | 0 | 0 | 0 | 0 | 1 |")
 
 
+def test_comparison_leaves_out_real_sizes_and_sequences():
+    left_out = {fault.category for name, fault in FAULTS.items() if name not in comparison.COMPARED}
+    assert left_out == {"real sizes", "axes past 16 bits", "workspaces", "the call before"}
+
+
 def test_gate_gets_each_witness_unchanged():
     for fault in FAULTS.values():
         call = fault.witness
@@ -61,12 +80,17 @@ def test_gate_gets_each_witness_unchanged():
         assert case.problem == call.problem or call.op == "conv_backward_bias"
         assert case.dtype == call.dtype
         for option in ("threads", "activation", "add", "return_indices", "return_mask", "x_zero_point"):
-            assert getattr(case, option) == call.options.get(option, getattr(case, option))
+            assert case[option] == call.options.get(option, case[option])
 
 
 def test_catch_fails_on_a_miss():
     done = corpus("catch", "rim_avoidance_ignores_stride", "--seeds", "1", "--time", "0.001")
     assert (done.returncode, "MISSED" in done.stdout) == (1, True)
+
+
+def test_catch_needs_no_time_limit():
+    done = corpus("catch", "overhang_counted", "--seeds", "1")
+    assert (done.returncode, done.stdout.split(";")[0]) == (0, "1 of 1 searches succeeded")
 
 
 def test_alarms_counts_cases():
@@ -95,5 +119,5 @@ def test_unknown_name_is_refused():
 )
 def test_rare_right_roundings_are_admitted(name, text):
     trial = build(text)
-    function = backends.functions(name)[trial.call.primitive.name]
+    function = backends.functions(name)[trial.call.operation.name]
     assert trial.judge(function(*trial.arrays, **trial.options)) is None

@@ -117,8 +117,9 @@ def test_a_long_reference_call_runs_in_a_process_that_ctrl_c_can_end(kernel):
     assert not is_alive(checker)
 
 
-def test_time_ends_a_run_in_the_middle_of_a_slow_call(kernel):
-    report = verify(kernel("time.sleep(600)", timeout=600), time=3, jobs=1)
+def test_time_ends_a_run_in_the_middle_of_a_slow_call(search, kernel, monkeypatch):
+    monkeypatch.setattr("kernelgate.oracle.isolation.pace._PATIENT_SECONDS", 0.5)
+    report = search(kernel("time.sleep(600)", timeout=600), time=3)
     assert (report.checked, report.findings, report.passed) == (0, [], False)
 
 

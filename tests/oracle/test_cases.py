@@ -10,16 +10,14 @@ from hypothesis import strategies as st
 
 from kernelgate import supports
 from kernelgate.oracle import Case, GateError, build
-from kernelgate.oracle.assertions import as_result
-from kernelgate.oracle.cases.capability import Capability
-from kernelgate.oracle.cases.case import EXACT_DATA
-from kernelgate.oracle.cases.choices import Choices
-from kernelgate.oracle.cases.conform import conform
-from kernelgate.oracle.cases.data import build_call
+from kernelgate.oracle.backends import as_result
 from kernelgate.oracle.cases.grammar import draw_case
-from kernelgate.oracle.cases.layouts import LAYOUTS, lay_out, repeat_as
+from kernelgate.oracle.cases.signature import capability_of
 from kernelgate.oracle.cases.strategies import cases
-from kernelgate.oracle.primitives import TABLE
+from kernelgate.oracle.model.capability import Capability
+from kernelgate.oracle.model.choices import Choices
+from kernelgate.oracle.model.layouts import LAYOUTS, lay_out, repeat_as
+from kernelgate.oracle.model.operation import OPERATIONS
 from kernelgate.problems import PRIMITIVES, ProblemError
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -33,20 +31,20 @@ def drawn(capability, count, effort=1.0):
 
 
 def test_every_primitive_is_registered():
-    assert list(TABLE) == list(PRIMITIVES)
+    assert list(OPERATIONS) == list(PRIMITIVES)
 
 
-@pytest.mark.parametrize("op", TABLE)
+@pytest.mark.parametrize("op", OPERATIONS)
 def test_text_round_trips_and_needs_no_quoting(op):
     capability = Capability.complete(op)
     for case in drawn(capability, 150):
-        assert Case.parse(str(case)) == case == conform(case, capability)
+        assert Case.parse(str(case)) == case == capability.conform(case)
         assert shlex.quote(str(case)) == str(case)
 
 
 def test_any_path_name_stays_one_safe_word():
     case = Case.parse("kg1:linear:f32:mb1ic1oc1:path=a%20b%3A%24%28x%29/c")
-    assert case.path == "a b:$(x)/c"
+    assert case["path"] == "a b:$(x)/c"
     assert shlex.quote(str(case)) == str(case)
 
 
@@ -80,7 +78,7 @@ def test_a_case_too_large_to_build_is_refused():
     ],
 )
 def test_a_case_always_builds_the_same_bits(text, digest):
-    arrays = build_call(Case.parse(text)).arrays
+    arrays = Case.parse(text).call().arrays
     assert (
         hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays))).hexdigest()[:12] == digest
     )
@@ -88,13 +86,15 @@ def test_a_case_always_builds_the_same_bits(text, digest):
 
 @pytest.mark.parametrize("op", ["conv", "conv_backward_weights", "conv_backward_bias", "avg_pool", "linear"])
 def test_exact_data_fits_the_accumulator_in_any_order(op):
-    exact = [c for c in drawn(Capability.complete(op), 120, 0.1) if c.data in EXACT_DATA and not c.special]
+    exact = [
+        c for c in drawn(Capability.complete(op), 120, 0.1) if c.call().nature == "exact" and not c["special"]
+    ]
     assert len(exact) > 40
     for case in exact:
-        call = build_call(case)
+        call = case.call()
         units = {name: np.abs(array.astype(np.float64)) for name, array in call.arrays.items()}
         peak = {name: array.max(initial=0) for name, array in units.items()}
-        total = case.primitive.terms(case.problem) * np.prod([peak[name] for name in case.primitive.factors])
+        total = case.operation.terms(case.problem) * np.prod([peak[name] for name in case.operation.factors])
         total = (total + peak.get("bias", 0)) * max(peak.get("multiply", 1), 1) + peak.get("add", 0)
         assert total <= 2**24 * call.quantum, str(case)
         assert all(np.isfinite(array).all() for array in units.values())
@@ -119,11 +119,11 @@ def test_the_grammar_reaches_each_class_of_fault():
             "stride past the kernel": any(a.stride > a.extent for a in axes),
             "empty": 0 in problem.x_shape + problem.y_shape,
             "tail of 64": problem.w_shape[1] in (63, 65),
-            "long sum": case.primitive.terms(problem) > 4096,
-            "batch equals threads": problem.batch == case.threads == 27,
+            "long sum": case.operation.terms(problem) > 4096,
+            "batch equals threads": problem.batch == case["threads"] == 27,
             "depthwise": problem.groups == problem.in_channels > 16,
-            f"threads {case.threads}": True,
-            f"layout {case.layout('x')}": True,
+            f"threads {case['threads']}": True,
+            f"layout {case.layouts['x']}": True,
         }
         seen.update(name for name, is_reached in reached.items() if is_reached)
         seen.update(dict.fromkeys(reached, 0))
@@ -138,14 +138,14 @@ def test_a_declaration_narrows_every_case():
     )
     def conv(x, w, stride, padding): ...
 
-    capability = Capability.of("conv", conv)
+    capability = capability_of("conv", conv)
     for case in drawn(capability, 200):
         problem = case.problem
         assert (problem.rank, case.dtype, problem.groups, problem.dilation) == (2, "bf16", 1, (1, 1))
         assert problem.in_channels % 8 == problem.out_channels % 8 == 0
         assert all(before == after >= 0 for before, after in problem.padding)
-        assert case.layouts == (("w", "last"), ("x", "last"))
-    assert capability.keywords(build_call(case)).keys() == {"stride", "padding"}
+        assert case.layouts == {"w": "last", "x": "last"}
+    assert capability.keywords(case.call()).keys() == {"stride", "padding"}
 
 
 @pytest.mark.parametrize(
@@ -156,22 +156,28 @@ def test_a_declaration_narrows_every_case():
         ({"contract": "sloppy"}, "not a contract"),
         ({"multiple_of": 8}, "a mapping"),
         ({"dtypes": ["f64"]}, "dtypes"),
+        ({"align": [16, 64]}, "align is .16, 64.; give one of"),
+        ({"device": "cuda"}, 'add arrays="torch"'),
     ],
 )
 def test_a_bad_declaration_names_the_remedy(declaration, complaint):
     with pytest.raises(GateError, match=complaint):
-        Capability.of("linear", supports(**declaration)(lambda x, w: None))
+        capability_of("linear", supports(**declaration)(lambda x, w: None))
 
 
 def test_the_strategy_shrinks():
-    smallest = find(cases("linear"), lambda case: case.bias is not None, settings=seeded)
-    assert (smallest.problem.x_shape, smallest.dtype, smallest.layouts) == ((1, 1), "f32", ())
+    smallest = find(cases("linear"), lambda case: case["bias"] is not None, settings=seeded)
+    assert (smallest.problem.x_shape, smallest.dtype, {*smallest.layouts.values()}) == (
+        (1, 1),
+        "f32",
+        {"first"},
+    )
 
 
-@pytest.mark.parametrize("op", TABLE)
+@pytest.mark.parametrize("op", OPERATIONS)
 def test_the_definition_passes_its_own_gate(op):
-    definition = TABLE[op].definition
-    for case in drawn(Capability.of(op, definition), 60, 0.1):
+    definition = OPERATIONS[op].definition
+    for case in drawn(capability_of(op, definition), 60, 0.1):
         trial = build(case)
         result = as_result(definition, definition(*trial.arrays, **trial.options), trial.call.result_dtype)
         assert trial.judge(result) is None, str(case)

@@ -114,7 +114,7 @@ def test_a_list_is_honoured_and_its_skips_are_counted(kernel):
         Workload(layer, "linear", "f16", options=(("bias", True),)),
         Workload(layer, "linear", "f16", options=(("activation", "relu"),)),
     ]
-    report = verify("mine.py", shapes=ProblemList(workloads, {"gelu": 3}), jobs=1)
+    report = verify("mine.py", shapes=ProblemList(workloads, {"gelu": 3}), allow_skips=True, jobs=1)
     assert (report.passed, report.checked) == (True, 2)
     assert report.skip_reasons == {"gelu": 3, "linear does not take this activation": 1}
 

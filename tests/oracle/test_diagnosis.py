@@ -1,49 +1,34 @@
 """The gate on kernels with one planted fault each: it finds, shrinks, names and explains."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
-from kernelgate import verify
 from kernelgate.oracle import Case, Finding, replay
-from kernelgate.oracle.search.records import add_known
 
 TAIL = "if k > 16 and k % 16 == 3: y[:, -3:] = 0"
 
 
-def search(backend, **options):
-    with ThreadPoolExecutor(1) as thread:  # spares each test the start of a worker
-        return verify(
-            backend, executor=thread, **{"seed": 1, "cases": 300, "jobs": 1, "saved": None} | options
-        )
-
-
-def first(backend, **options):
-    (finding,) = search(backend, cases=3000, max_findings=1, **options).findings
-    return finding
-
-
-def test_a_case_whose_shrinking_was_cut_short_says_so(kernel, monkeypatch):
-    monkeypatch.setattr("kernelgate.oracle.diagnosis.triage._SHRINK_SECONDS", -1)
+def test_a_case_whose_shrinking_was_cut_short_says_so(first, kernel, monkeypatch):
+    for name in ("_SHRINK_SECONDS", "_SLOW_SHRINK_SECONDS"):
+        monkeypatch.setattr(f"kernelgate.oracle.diagnosis.diagnose.{name}", -1)
     assert "shrinking ran out of time" in first(kernel(TAIL)).message
 
 
-def test_a_known_fault_met_as_the_time_runs_out_is_not_called_new(kernel, monkeypatch):
+def test_a_known_fault_met_as_the_time_runs_out_is_not_called_new(search, kernel, monkeypatch):
     backend = kernel(TAIL)
-    add_known(None, "mine.py", [first(backend)])
-    monkeypatch.setattr("kernelgate.oracle.search.shard._GRACE_SECONDS", -1e6)
+    search(backend, cases=3000, max_findings=1, update_known=True)
+    monkeypatch.setattr("kernelgate.oracle.search.shard._SHRINK_GRACE", -1e6)
     report = search(backend, seed=2, cases=1000, time=600)
     assert [finding.known for finding in report.findings] == [True]
     assert report.findings[0].count > 1
 
 
-def test_a_right_kernel_passes(kernel):
+def test_a_right_kernel_passes(search, kernel):
     report = search(kernel(dtypes=["f32", "bf16", "f16"]))
     assert (report.passed, report.checked, report.skipped) == (True, 300, 0)
     assert [row.dtype for row in report.rows] == ["f32", "bf16", "f16"]
 
 
-def test_a_tail_is_shrunk_located_and_replayed(kernel):
+def test_a_tail_is_shrunk_located_and_replayed(first, kernel):
     finding = first(kernel(TAIL))
     assert (finding.kind, Case.parse(finding.case).problem.y_shape) == ("wrong", (1, 19))
     assert "only the last 3 of 19 output channels" in finding.message
@@ -72,13 +57,17 @@ def test_a_tail_is_shrunk_located_and_replayed(kernel):
             "free()",
         ),
         ("if k > 4 and y.size and calls % 5 == 0: y[0, 0] += 1e3", "unstable", "call to call"),
-        ("if calls in (40, 140, 240): y = np.full_like(y, 7)", "unstable", "did not fail again"),
+        (
+            "if calls > 40 and y.size > 9 and not os.path.exists('once'): os.mkdir('once'); y[:] = 7",
+            "unstable",
+            "did not fail again",
+        ),
         ("if not w.flags.c_contiguous: y = -y", "wrong", "when w is contiguous"),
         ("if k > 3: y = y.T", "wrong", "must be"),
         ("if x.size and (x.strides[0] >= 2**31): y = y + 1", "wrong", "when x is contiguous"),
     ],
 )
-def test_each_kind_is_named(kernel, lines, kind, words):
+def test_each_kind_is_named(first, kernel, lines, kind, words):
     finding = first(kernel(lines))
     assert finding.kind == kind
     assert words in finding.message
@@ -94,21 +83,21 @@ def test_a_write_past_out_is_seen_without_a_guard_page(kernel):
     assert (finding.kind, finding.message) == ("memory", "the kernel wrote up to 8 bytes past the end of out")
 
 
-def test_a_hang_is_shrunk(kernel):
+def test_a_hang_is_shrunk(first, kernel):
     finding = first(kernel("if n > 3: time.sleep(600)", timeout=1))
     assert (finding.kind, Case.parse(finding.case).problem.batch) == ("hang", 4)
 
 
-def test_a_slow_kernel_is_no_hang(kernel):
+def test_a_slow_kernel_is_no_hang(search, kernel):
     report = search(kernel("time.sleep(2e-6 * n * c * k)"), cases=40)
     assert (report.passed, report.checked) == (True, 40)
 
 
-def test_a_fault_of_threads_passes_on_one(kernel):
+def test_a_fault_of_threads_passes_on_one(first, kernel):
     assert "on one thread" in first(kernel("if threads > n: y = y * 2", "threads=1")).message
 
 
-def test_a_looser_contract_is_inferred_and_can_be_declared(kernel):
+def test_a_looser_contract_is_inferred_and_can_be_declared(search, kernel):
     lines = "y = np.where(np.isnan(y), y, (y.view(np.uint32) & 0xFFFF0000).view(np.float32))"
     (finding,) = search(kernel(lines, dtypes=["bf16"])).findings
     assert finding.kind == "precision"
@@ -116,12 +105,12 @@ def test_a_looser_contract_is_inferred_and_can_be_declared(kernel):
     assert search(kernel(lines, dtypes=["bf16"], contract="truncate")).passed
 
 
-def test_a_lost_term_is_not_mistaken_for_precision(kernel):
+def test_a_lost_term_is_not_mistaken_for_precision(search, kernel):
     lines = "if c > 60 and bias is None: y = x[:, 1:].astype('f') @ w[:, 1:].astype('f').T"
     assert {finding.kind for finding in search(kernel(lines, dtypes=["f32", "bf16"])).findings} == {"wrong"}
 
 
-def test_a_common_fault_does_not_hide_a_rare_one(kernel):
+def test_a_common_fault_does_not_hide_a_rare_one(search, kernel):
     lines = """\
         if bias is not None: y = y + 1
         if c % 8 == 5 and c > 8 and k > 4: y[:, 4] = 3
@@ -131,7 +120,7 @@ def test_a_common_fault_does_not_hide_a_rare_one(kernel):
     assert max(finding.count for finding in report.findings) > 100
 
 
-def test_not_implemented_is_a_counted_skip(kernel):
+def test_not_implemented_is_a_counted_skip(search, kernel):
     report = search(kernel("if bias is not None: raise NotImplementedError('no bias')"))
     assert report.passed
     assert report.skip_reasons == {"no bias": 300 - report.checked}
@@ -147,17 +136,17 @@ def paths_for(op, problem, dtype, accuracy):
 """
 
 
-def test_every_path_is_forced_or_reported(kernel):
+def test_every_path_is_forced_or_reported(search, kernel):
     report = search(kernel(tail=PATHS % 0), cases=50)
     assert (report.passed, report.findings, report.unreached) == (False, [], ["linear never"])
     assert report.rows[0].paths.keys() == {"any", "rare"}
 
 
-def test_a_fault_on_one_path_names_it(kernel):
-    assert Case.parse(first(kernel(tail=PATHS % 1)).case).path == "rare"
+def test_a_fault_on_one_path_names_it(first, kernel):
+    assert Case.parse(first(kernel(tail=PATHS % 1)).case)["path"] == "rare"
 
 
-def test_an_object_is_a_backend():
+def test_an_object_is_a_backend(first):
     class Mine:
         def conv_backward_bias(self, dy):
             return dy[:, :, 0].reshape(-1)[:1]

@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from kernelgate.cli.main import main
 from kernelgate.oracle.storage import write_atomically
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -60,12 +62,12 @@ def test_a_closed_pipe_exits_2_in_silence(words):
 
 
 @pytest.mark.parametrize("error", [KeyError, EOFError, BrokenPipeError])
-def test_an_internal_error_exits_2_and_is_shown(run, monkeypatch, error):
+def test_an_internal_error_exits_2_and_is_shown(monkeypatch, error):
     def fail(*_):
         raise error("the cause")
 
     monkeypatch.setattr("kernelgate.cli.main.import_module", fail)
-    result = run("report run.json")
+    result = CliRunner().invoke(main, ["report", "run.json"])
     assert (result.exit_code, "the cause" in result.output) == (2, True)
     assert ("Traceback" in result.output) == (error is not BrokenPipeError)
 

@@ -22,6 +22,7 @@ def test_a_function_that_never_returns_does_not_pass_beside_one_that_does(run, k
 
 def test_a_hang_in_the_first_call_is_a_finding(kernel, monkeypatch):
     monkeypatch.setattr("kernelgate.oracle.isolation.pace._FIRST_CALL_SECONDS", 0)
+    monkeypatch.setattr("kernelgate.oracle.isolation.pace._PATIENT_SECONDS", 2)
     with ThreadPoolExecutor(1) as thread:
         report = verify(kernel("time.sleep(1000)", timeout=4), executor=thread, jobs=1, time=7.5, saved=None)
     assert [finding.kind for finding in report.findings] == ["hang"]

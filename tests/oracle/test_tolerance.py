@@ -7,12 +7,11 @@ import pytest
 
 from kernelgate import assert_correct, reference
 from kernelgate.oracle import Case, build, check_function
-from kernelgate.oracle.cases import call as call_module
-from kernelgate.oracle.cases.data import build_call
-from kernelgate.oracle.tolerance.activations import pade_sigmoid
-from kernelgate.oracle.tolerance.admissible import admissible
-from kernelgate.oracle.tolerance.contracts import STRICT
-from kernelgate.oracle.tolerance.sums import Sums
+from kernelgate.oracle.bounds.activations import pade_sigmoid
+from kernelgate.oracle.bounds.contracts import STRICT
+from kernelgate.oracle.bounds.judge import Judge
+from kernelgate.oracle.bounds.products import Products
+from kernelgate.oracle.model import call as call_module
 from kernelgate.problems import DTYPES, Linear, Workload
 
 F32, BF16 = DTYPES["f32"], DTYPES["bf16"]
@@ -88,15 +87,15 @@ def test_a_large_problem_passes_in_the_worst_order():
 
 
 def test_most_bf16_outputs_have_one_admissible_value():
-    call = build_call(Case.parse("kg1:linear:bf16:mb64ic576oc64:data=random"))
-    allowed = admissible(Sums(call, 64 * 64), STRICT)
+    call = Case.parse("kg1:linear:bf16:mb64ic576oc64:data=random").call()
+    allowed = Products(call, 64 * 64).admissible(STRICT)[0]
     assert np.mean(allowed.low == allowed.high) >= 0.95
 
 
 def test_a_bias_inside_the_radius_is_found():
     trial = linear_trial("f32", 576, "random", side=32)
     true = reference.linear(*trial.arrays)
-    radius = admissible(Sums(trial.call, true.size), STRICT).radius
+    radius = Products(trial.call, true.size).admissible(STRICT)[0].radius
     assert "lean toward zero" in trial.judge((true - 0.2 * radius * np.sign(true)).astype(F32))
     assert "lean up" in trial.judge((true + 0.2 * radius).astype(F32))
 
@@ -132,7 +131,7 @@ def test_a_contract_accepts_its_kernel_and_is_inferred(contract, dtype, data, ke
     strict = linear_trial(dtype, length, data)
     result = kernel(*strict.arrays)
     assert strict.judge(result) is not None
-    assert strict.excuse(result) == contract
+    assert next(Judge(strict.call).excuses(result, STRICT)) == contract
     assert linear_trial(dtype, length, data, contract=contract).judge(result) is None
     sparse = linear_trial(dtype, 1000, "sparse", contract=contract)
     assert sparse.judge(FAULTS["lost term"](products(*sparse.arrays), DTYPES[dtype])) is not None
@@ -141,7 +140,7 @@ def test_a_contract_accepts_its_kernel_and_is_inferred(contract, dtype, data, ke
 def test_rounding_before_the_bias_is_named():
     trial = linear_trial("bf16", 64, "exact", more=":bias=same")
     result = products(*trial.arrays).sum(-1).astype(BF16) + trial.options["bias"]
-    assert trial.excuse(result) == "round_twice"
+    assert next(Judge(trial.call).excuses(result, STRICT)) == "round_twice"
 
 
 def test_the_pade_sigmoid_needs_the_fast_contract():
@@ -237,7 +236,7 @@ def test_only_the_reference_may_return_float64():
 
 @pytest.mark.parametrize("op", ["conv", "conv_backward_weights"])
 def test_a_large_batch_is_judged_in_slices(op, monkeypatch):
-    monkeypatch.setattr(call_module, "_SLICE_ELEMENTS", 2**14)
+    monkeypatch.setattr(call_module, "_PIECE_ELEMENTS", 2**14)
     trial = build(f"kg1:{op}:f32:mb256ic8oc8_ih16kh3ph1:data=exact")
     result = getattr(reference, op)(*trial.arrays, **trial.options).astype(F32)
     tracemalloc.start()

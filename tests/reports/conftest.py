@@ -14,8 +14,15 @@ from kernelgate.reports.results.bench import Contender, Limit, RowFacts, RunFact
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
+    """Runs a command line, which must not end in a traceback."""
     monkeypatch.chdir(tmp_path)
-    return lambda *words: CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+
+    def invoke(*words):
+        result = CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+        assert "Traceback" not in result.output, result.output
+        return result
+
+    return invoke
 
 
 def _simulated_rows(seed, count=40, slowed=None, load=1.0):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from kernelgate.oracle.cases.capability import Capability
+from kernelgate.oracle.model.capability import Capability
 from kernelgate.reports.bench.checks import checks_for
 from kernelgate.reports.bench.process import Process, RequestFailed
 from kernelgate.reports.bench.store import Store
