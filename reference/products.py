@@ -1,0 +1,74 @@
+"""The general matrix product, and the gradients of the fully connected layer."""
+
+from math import prod
+
+import numpy as np
+
+from ..problems import Array, ProblemError, Shape, check_shape
+from .activations import Clamp, activate_and_clamp
+from .arguments import check_axes, check_broadcasts, widened
+from .operands import quietly
+
+
+@quietly
+def matmul(
+    a: Array,
+    b: Array,
+    bias: Array | None = None,
+    *,
+    alpha: float = 1,
+    add: Array | None = None,
+    beta: float = 1,
+    activation: str | None = None,
+    clamp: Clamp = None,
+) -> Array:
+    """clamp(activation(alpha * a @ b + bias + beta * add)).
+
+    a is (..., M, K) and b is (..., K, N); their batch axes broadcast. bias is (N,), and add broadcasts to
+    the result. With beta = 0, add is not read, so it may hold NaN.
+    """
+    shape = product_shape(a, b)
+    y: Array = widened("a", a) @ widened("b", b)
+    if alpha != 1:  # a step that changes nothing must not widen the bound
+        y = alpha * y
+    if bias is not None:
+        y = y + widened("bias", bias, shape[-1:])
+    if add is not None:
+        check_broadcasts("add", add, shape)
+        if beta != 0:
+            y = y + beta * widened("add", add)
+    return activate_and_clamp(y, activation, clamp)
+
+
+@quietly
+def linear_backward_data(dy: Array, w: Array) -> Array:
+    """dx[..., c] = sum over k of dy[..., k] * w[k, c]."""
+    check_axes("dy", dy, "...", "K")
+    check_axes("w", w, "K", "C")
+    dx: Array = as_rows(widened("dy", dy)) @ widened("w", w, (dy.shape[-1], w.shape[1]))
+    return dx.reshape(*dy.shape[:-1], w.shape[1])
+
+
+@quietly
+def linear_backward_weights(x: Array, dy: Array) -> Array:
+    """dw[k, c] = sum over all leading axes of dy[..., k] * x[..., c]."""
+    check_axes("x", x, "...", "C")
+    check_axes("dy", dy, "...", "K")
+    dw: Array = as_rows(widened("dy", dy, (*x.shape[:-1], dy.shape[-1]))).T @ as_rows(widened("x", x))
+    return dw
+
+
+def as_rows(x: Array) -> Array:
+    return x.reshape(prod(x.shape[:-1]), x.shape[-1])
+
+
+def product_shape(a: Array, b: Array) -> Shape:
+    check_axes("a", a, "...", "M", "K")
+    check_axes("b", b, "...", "K", "N")
+    check_shape("b", b.shape, (*b.shape[:-2], a.shape[-1], b.shape[-1]))
+    try:
+        return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    except ValueError:
+        raise ProblemError(
+            f"a has shape {a.shape} and b has shape {b.shape}; make each pair of batch axes equal, or one 1"
+        ) from None
