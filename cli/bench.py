@@ -9,7 +9,7 @@ import click
 
 from ..oracle.backends import split_attribute
 from ..oracle.storage import check_outputs, write_atomically
-from ..problems import FLOATS, PRIMITIVES
+from ..problems import FLOATS
 from ..problems.limits import MAX_THREADS
 from ..reports.bench.families import FAMILIES
 from ..reports.bench.rows import INTERFACES, BenchRow
@@ -36,7 +36,7 @@ def _list_option(flag: str, name: str, each: Any, text: str) -> Callable[[_Comma
 @click.option("--shapes", metavar="FILE_OR_TEXT", help="Time your own problems instead.")
 @click.option("--fresh", type=int, metavar="SEED", help="Time newly drawn odd shapes instead.")
 @click.option("--batch-size", type=click.IntRange(1), help="Use this batch size on every row.")
-@_list_option("--op", "ops", click.Choice(list(PRIMITIVES)), "Only these primitives")
+@_list_option("--op", "ops", click.STRING, "Only these operations or kernels.")
 @_list_option("--dtype", "dtypes", click.Choice([*FLOATS, "int8"]), "Only these dtypes")
 @_list_option("--family", "families", click.Choice(list(FAMILIES)), "Only these families")
 @click.option(
@@ -79,9 +79,10 @@ def bench(
     from ..reports.tables import Output
 
     output, selection = Output(), Selection(**choices)
+    kernels = _own_kernels(backend, selection)
     if fresh is not None and (quick or shapes is not None):
         raise click.UsageError("--fresh draws its own rows; give it without --quick and --shapes")
-    source, left_out = _source(quick, shapes, fresh, selection)
+    source, left_out = _source(quick, shapes, fresh, selection, kernels)
     for reason, count in left_out.items():
         output.line(f"Left out of --shapes ({count}): {reason}", "yellow")
     rows = selection.apply(source, available_cores())
@@ -110,16 +111,41 @@ def bench(
     click.get_current_context().exit(status)
 
 
+def _own_kernels(backend: str, selection: Selection) -> dict[str, Any]:
+    """Every capability of a backend that marks some kernel with `implements`; of any other, none."""
+    from ..oracle.isolation.sandbox import Source
+    from ..oracle.model.registry import operation, scope
+    from ..oracle.search.run import offer_of
+
+    capabilities, operations = offer_of(Source.of(backend))
+    click.get_current_context().with_resource(scope(lambda: operations))
+    for name in selection.ops:
+        operation(name)
+    return capabilities if operations else {}
+
+
 def _source(
-    quick: bool, shapes: str | None, fresh: int | None, selection: Selection
+    quick: bool, shapes: str | None, fresh: int | None, selection: Selection, kernels: dict[str, Any]
 ) -> tuple[Iterable[BenchRow], dict[str, int]]:
     """The rows, and what a problem list held that is no problem of ours."""
+    from ..oracle.generic.listed import resolved
+    from ..problems import Sized
     from ..problems.formats import read_workloads
+    from ..reports.bench import own
     from ..reports.bench.fresh import fresh_rows
     from ..reports.bench.suite import quick_rows, standard_rows
 
+    rows: Iterable[BenchRow]
     if shapes is not None:
         listed = read_workloads(shapes, batch_size=selection.batch_size)
-        rows = user_rows(listed.workloads, selection)
-        return (row for row in rows if not quick or row.interface == "plan"), listed.skipped
-    return fresh_rows(fresh) if fresh is not None else quick_rows() if quick else standard_rows(), {}
+        workloads = list(resolved(listed.workloads, (each.operation for each in kernels.values())))
+        named = [each for each in workloads if isinstance(each.problem, Sized)]
+        sized = [
+            row for each in named for row in own.sized_rows(each, kernels[str(each.op)], selection.dtypes)
+        ]
+        rows = user_rows((each for each in workloads if not isinstance(each.problem, Sized)), selection)
+        rows, skipped = (row for row in rows if not quick or row.interface == "plan"), listed.skipped
+    else:
+        rows = fresh_rows(fresh) if fresh is not None else quick_rows() if quick else standard_rows()
+        sized, skipped = list(own.usual_rows(kernels, selection.dtypes)), {}
+    return [*own.for_kernels(rows, kernels), *sized] if kernels else rows, skipped

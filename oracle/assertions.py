@@ -39,24 +39,30 @@ class Trial:
         return self._judge(to_numpy(result), self._contract).message
 
 
-def build(case: Case | str, contract: Any = "strict") -> Trial:
-    """A case's operands and options in this process, for a debugger or a property test of your own."""
-    case = Case.parse(case) if isinstance(case, str) else case
+def build(case: Case | str, contract: Any = "strict", *, op: Any = None) -> Trial:
+    """A case's operands and options in this process, for a debugger or a property test of your own.
+
+    For the text of a case, `op` is its operation, unless that is built in.
+    """
+    case = Case.parse(case, op) if isinstance(case, str) else case
     call = case.call()
     copy = replace(call, arrays={name: array.copy() for name, array in call.arrays.items()})
     return Trial(call, *arguments(case, copy), contract)
 
 
-def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict", **options: Any) -> None:
+def assert_correct(result: Any, op: Any, *arrays: Any, contract: Any = "strict", **options: Any) -> None:
     """Raises AssertionError unless `result` is a right value of `op(*arrays, **options)`.
 
     Arrays may be NumPy's or torch's. Where rounding on this data could be as large as a plain mistake, and
     the result is that far off, the error is `Inconclusive`.
     """
     __tracebackhide__ = True
+    op = operation(op).name
     call, result = _call_from(operation(op), arrays, options), to_numpy(result)
     judge, allowed = Judge(call), contract_for(contract, call.dtype)
     if (doubt := judge(result, allowed | TELLING).message) is None:
+        if judge.is_too_wide(allowed | TELLING):
+            raise Inconclusive(f"{op}: on this data, the bound is too wide to fail.\n{_REMEDY}.")
         return
     if (message := judge(result, allowed).message) is None:
         raise Inconclusive(
@@ -77,7 +83,7 @@ def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict",
 
 
 def assert_kernel(
-    function: Callable[..., Any], op: str, *arrays: Any, contract: Any = "strict", **options: Any
+    function: Callable[..., Any], op: Any, *arrays: Any, contract: Any = "strict", **options: Any
 ) -> None:
     """Raises AssertionError unless `function(*arrays, **options)` computes `op` at these shapes.
 
@@ -85,6 +91,7 @@ def assert_kernel(
     which one lost term shows, however long the sums are.
     """
     __tracebackhide__ = True
+    op = operation(op).name
     example = _call_from(operation(op), arrays, options)
     told = (example.arrays | example.options).items()
     options_told = (
@@ -113,7 +120,9 @@ def assert_kernel(
             if failure.cause in ALLOWANCES:
                 accepts = f"contract={contract_text(failure.cause, case)} accepts it"
                 lines.append(f"The kernel {ALLOWANCES[failure.cause].says}: {accepts}.")
-            elif failure.wrong is not None and (where := describe_location(case, failure.wrong)):
+            elif failure.wrong is not None and (
+                where := describe_location(failure.axis_names, failure.wrong)
+            ):
                 lines.append(f"where: {where}")
             raise AssertionError("\n".join(lines))
 
@@ -122,7 +131,9 @@ def _run_like(
     function: Callable[..., Any], case: Case, arrays: Sequence[Any], options: dict[str, Any], contract: Any
 ) -> object:
     call = case.call()
-    examples = dict(inspect.signature(call.operation.definition).bind_partial(*arrays).arguments) | options
+    op = call.operation
+    slots = op.tensors if op.has_signature else inspect.signature(op.definition).parameters
+    examples = dict(zip(slots, arrays, strict=False)) | options
     values = call.arrays | {
         name: value for name, value in call.options.items() if name in call.operation.tensors
     }
@@ -191,6 +202,8 @@ def arguments(case: Case, call: Call) -> tuple[tuple[Array, ...], dict[str, Any]
 
 def _call_from(op: Operation, arrays: Sequence[Any], options: dict[str, Any]) -> Call:
     options = {name: to_numpy(value) for name, value in options.items()}
+    if op.call_of:
+        return op.call_of(op, [*map(to_numpy, arrays)], options)
     extras = {
         name: options.pop(name) for name in ("threads", "out", "accuracy", "out_dtype") if name in options
     }

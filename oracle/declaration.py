@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .errors import GateError
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ATTRIBUTE = "__kernelgate_supports__"
+IMPLEMENTS = "__kernelgate_implements__"
 
 
 def supports(**declaration: Any) -> Callable[[Function], Function]:
@@ -25,6 +28,10 @@ def supports(**declaration: Any) -> Callable[[Function], Function]:
     timeout: the seconds after which a call is a hang.
     contract: a name, a list of names, or a mapping from dtype to either.
 
+    For an operation that has a signature, any dimension or option by its name, as in `width=range(1, 4097)`
+    or `causal=False`; or in the mappings `sizes` and `options`. `multiple_of` takes any dimension, and
+    `batch_axes` counts the axes of "...". extreme: False if operands may not be huge or far from 0.
+
     The function itself is returned; the gate checks the keywords when it loads the backend.
     """
 
@@ -33,3 +40,18 @@ def supports(**declaration: Any) -> Callable[[Function], Function]:
         return function
 
     return declare
+
+
+def implements(operation: Any) -> Callable[[Function], Function]:
+    """Marks a function as a kernel for an operation, or for the built-in one of this name."""
+    if not isinstance(operation, str) and not hasattr(type(operation), "operation"):
+        raise GateError(
+            f"implements() was given {operation!r:.60}; give it a built-in operation's name, "
+            "or a reference that is decorated with @kernelgate.operation"
+        )
+
+    def mark(function: Function) -> Function:
+        setattr(function, IMPLEMENTS, (*getattr(function, IMPLEMENTS, ()), operation))
+        return function
+
+    return mark

@@ -5,6 +5,7 @@ from .descriptor import format_descriptor, parse_descriptor
 from .dtypes import DTYPES, FLOATS, Array, dtype_name, resolve_dtype
 from .errors import DTypeError, ProblemError
 from .layers import PRIMITIVES, Conv, Linear, Pool, Problem, Shape
+from .named import Named, Sized
 from .operands import ACTIVATIONS, check_choice, check_shape, spread_over_output
 from .workload import Workload
 
@@ -18,12 +19,14 @@ __all__ = [
     "Conv",
     "DTypeError",
     "Linear",
+    "Named",
     "Padding",
     "PerAxis",
     "Pool",
     "Problem",
     "ProblemError",
     "Shape",
+    "Sized",
     "Workload",
     "check_choice",
     "check_shape",

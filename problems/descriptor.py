@@ -10,6 +10,7 @@ from math import prod
 from .axis import Axis, check_range
 from .errors import ProblemError
 from .layers import Conv, Linear, Pool, Problem
+from .named import Sized
 
 _FIELD = re.compile(r"(mb|ic|oc|ceil|g|[iokspde][dhw])(-?[0-9]{1,19})(?![0-9])_?")
 _AXIS_KEYS = "iokspde"
@@ -25,7 +26,9 @@ def parse_descriptor(text: str, kind: type[Problem] | None = None) -> tuple[Prob
         raise ProblemError(f"descriptor {text[:200]!r}: {error}") from None
 
 
-def format_descriptor(problem: Problem) -> str:
+def format_descriptor(problem: Problem | Sized) -> str:
+    if isinstance(problem, Sized):
+        return str(problem)
     if isinstance(problem, Linear):
         return f"mb{problem.batch}ic{problem.in_channels}oc{problem.out_channels}"
     if isinstance(problem, Pool):

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .layers import Problem
-
 
 @dataclass(frozen=True)
 class Workload:
     """One entry of a user's problem list. `None` leaves the choice to whoever runs it."""
 
-    problem: Problem
+    problem: Any  # a Problem; or Named or Sized, for an operation that has a signature
     op: str | None = None  # None: every primitive that takes this type of problem
     dtype: str | None = None  # of x: "f32", "bf16", "f16", "u8" or "s8"
     layout: str | None = None  # "channels_first" or "channels_last"

@@ -94,6 +94,10 @@ class Bound(ABC):
         """Whether strict arithmetic leaves each output one value, which any lost term changes."""
         return False
 
+    def is_too_wide(self, contract: Contract) -> bool:
+        """Whether a plainly wrong result would pass, so that a pass says nothing."""
+        return False
+
     def relative_errors(self, got: Array, allowed: Admissible) -> Array | None:
         """Each output's signed error over its radius, where that means something."""
         return None

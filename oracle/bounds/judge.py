@@ -24,6 +24,7 @@ class Verdict:
     message: str | None = None  # None: the result is right
     wrong: Array | None = None  # which outputs, where the failure lies in values
     budget_used: float | None = None  # the largest error over its radius, on random data
+    output: int = 0  # to which `wrong` belongs
 
     @property
     def passed(self) -> bool:
@@ -42,6 +43,7 @@ class Judge:
     @np.errstate(all="ignore")
     def __call__(self, result: Any, contract: Contract = STRICT) -> Verdict:
         outputs = result if isinstance(result, tuple | list) else (result,)
+        outputs = [np.asarray(each) if isinstance(each, np.generic) else each for each in outputs]
         if complaint := self._check_form(outputs):
             return Verdict(complaint)
         rest = self._whole.shortcut(outputs[0]) if len(outputs) == 1 and "only" not in contract else None
@@ -111,6 +113,9 @@ class Judge:
             np.mean(~self._admissible(bound, contract)[0].admits(bound.short_of_a_term())) >= _LEAST_SEEN
         )
 
+    def is_too_wide(self, contract: Contract) -> bool:
+        return self._whole.is_too_wide(contract | self._implied)
+
     def _open(self, contract: Contract) -> list[str]:
         return [name for name in ALLOWANCES if name in self._whole.allowances() - contract - self._implied]
 
@@ -136,7 +141,7 @@ class Judge:
         if examples:
             which = min(examples)
             count = f"{wrong[which].sum():,} of {wrong[which].size:,} values wrong"
-            return Verdict(f"{count}: {examples[which]}", wrong[which])
+            return Verdict(f"{count}: {examples[which]}", wrong[which], output=which)
         return Verdict(lean, np.ones(outputs[0].shape, bool)) if lean else Verdict(budget_used=used)
 
     def _pieces(self) -> Iterator[Piece]:

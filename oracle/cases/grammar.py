@@ -28,6 +28,7 @@ def draw_case(
     draft["problem"] = geometry.fit(geometry.problem(sizes), capability)
     for _ in range(2):  # a declaration may undo the first change
         draft["problem"] = geometry.fit(geometry.drawn(draft["problem"]), capability)
+    draft["problem"] = geometry.affordable(draft["problem"], capability)
     is_bulky = large is not None and draft["problem"].elements > _BULKY_ELEMENTS
     draft |= _layouts(choose, op, is_bulky) | ({"calls": "once", "changed": None} if is_bulky else {})
     if large and not choose.chance(15):

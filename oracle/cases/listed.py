@@ -11,6 +11,7 @@ from ..errors import GateError
 from ..model.capability import Capability
 from ..model.case import Case, check_size
 from ..model.operation import OPERATIONS, Operation, operation
+from ..model.registry import every_operation
 
 _LEAST_PARTS, _COVERINGS = 16, 8
 _FEW_OUTPUTS, _REDRAWS = 64, 24  # a ReLU or a saturation may hide every one of a few outputs
@@ -19,8 +20,8 @@ _FEW_OUTPUTS, _REDRAWS = 64, 24  # a ReLU or a saturation may hide every one of 
 def ops_of(workload: Workload) -> list[str]:
     return [
         name
-        for name, op in OPERATIONS.items()
-        if workload.op in (None, name)
+        for name, op in every_operation().items()
+        if workload.op in (None, name, op.family)
         and isinstance(workload.problem, op.geometry.problem_type)
         and workload.dtype in (None, *op.dtypes)
         and (workload.op or op.geometry.own(workload.problem))
@@ -39,7 +40,7 @@ def case_for(
         "placement": "end",
     }
     for name, value in options:
-        if name in op.keywords and value is not None:
+        if name in op.keywords and (value is not None or op.has_signature):
             draft[name] = op.keywords[name].describe(value)
         elif all(name not in each.keywords for each in OPERATIONS.values()):
             raise GateError(f"the gate cannot vary the option {name}")
@@ -48,11 +49,22 @@ def case_for(
     return Capability.complete(op.name).conform(Case.of(op, draft | settings))
 
 
-def case_of(workload: Workload, op: str, dtype: str, seed: int, layout: str = "first") -> Case:
-    """`layout` applies where the workload names none."""
+def case_of(
+    workload: Workload,
+    op: str,
+    dtype: str,
+    seed: int,
+    layout: str = "first",
+    capability: Capability | None = None,
+) -> Case:
+    """`layout` applies where the workload names none. So do a kernel's options, where there is a signature."""
     layout = workload.layout.removeprefix("channels_") if workload.layout else layout
     layouts = {f"{name}.layout": layout for name in operation(op).tensors}
-    return case_for(operation(op), dtype, workload.problem, workload.options, seed=seed, **layouts)
+    case = case_for(operation(op), dtype, workload.problem, workload.options, seed=seed, **layouts)
+    if capability and case.operation.has_signature:
+        taken, stated = capability.conform(case), dict(workload.options)
+        return case.but({name: taken[name] for name in case.operation.keywords if name not in stated})
+    return case
 
 
 def exact_twin(case: Case) -> Case:
@@ -69,6 +81,8 @@ def telling_cases(
     which every output loses is missed with a chance of e^-8.
     """
     op, judge_of = case.operation, judge_of or (lambda each: Judge(each.call()))
+    if op.data.variants:
+        return [each for each in op.data.variants(case) if not judge_of(each).is_too_wide(contract)]
     terms, outputs = op.terms(case.problem), prod(op.outputs[0].shape(case.problem))
     tries = [
         case,

@@ -33,10 +33,10 @@ _RULES: dict[str, Rule] = {
 _ESSENTIAL = ("kernel_size", "input_shape")  # no default can stand for these
 
 
-def capability_of(op: str, function: Callable[..., Any], paths: tuple[str, ...] = ()) -> Capability:
-    declared = dict(getattr(function, ATTRIBUTE, {}))
+def capability_of(op: Any, function: Callable[..., Any], paths: tuple[str, ...] = ()) -> Capability:
+    op, declared = operation(op).name, dict(getattr(function, ATTRIBUTE, {}))
     try:
-        _check_declaration(declared)
+        _check_declaration(operation(op), declared)
     except ValueError as error:
         raise GateError(f"the declaration of {op}: {error}") from None
     declared |= {"device": str(declared["device"])} if "device" in declared else {}
@@ -49,12 +49,14 @@ def capability_of(op: str, function: Callable[..., Any], paths: tuple[str, ...] 
     return capability
 
 
-def _check_declaration(declared: dict[str, Any]) -> None:
-    rules = _RULES | {name: rule for op in OPERATIONS.values() for name, rule in op.geometry.rules.items()}
+def _check_declaration(op: Operation, declared: dict[str, Any]) -> None:
+    # One declaration may serve all the passes over a layer.
+    peers = [op] if op.has_signature else [each for each in OPERATIONS.values() if not each.has_signature]
+    rules = _RULES | {name: rule for each in peers for name, rule in each.geometry.rules.items()}
     for keyword, value in declared.items():
         if keyword not in rules:
             raise GateError(f"supports() has no keyword {keyword!r}; use {', '.join(rules)}")
-        is_empty = keyword != "contract" and not listed(value)
+        is_empty = keyword != "contract" and not (value if isinstance(value, range) else listed(value))
         if is_empty or not rules[keyword][0](value):
             raise GateError(
                 f"{keyword} is {value!r}; give {'at least one value' if is_empty else rules[keyword][1]}"

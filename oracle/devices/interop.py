@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...problems import DTYPES, Array, dtype_name
+from ...problems import Array
 from ..model.layouts import strided
 
 
@@ -16,10 +16,11 @@ def to_numpy(value: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         tensor = value.detach().cpu()
-        is_bf16 = tensor.dtype == torch.bfloat16
-        return tensor.view(torch.int16).numpy().view(DTYPES["bf16"]) if is_bf16 else tensor.numpy()
+        if (dtype := _borrowed(str(tensor.dtype).removeprefix("torch."))) is None:
+            return tensor.numpy()
+        return tensor.view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy().view(dtype)
     if torch is not None and isinstance(value, torch.dtype):
-        return DTYPES["bf16"] if value == torch.bfloat16 else torch.empty(0, dtype=value).numpy().dtype
+        return to_numpy(torch.empty(0, dtype=value)).dtype
     return (
         np.asarray(value)
         if hasattr(value, "__array__") and not isinstance(value, type | np.generic)
@@ -27,13 +28,25 @@ def to_numpy(value: Any) -> Any:
     )
 
 
+def _borrowed(name: str) -> np.dtype[Any] | None:
+    """A format that NumPy has only from ml_dtypes."""
+    if not name.startswith(("bfloat", "float8", "float6", "float4")):
+        return None
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
+
+
 def to_torch(array: Array, device: str) -> Any:
     import torch
 
-    is_bf16 = dtype_name(array.dtype) == "bf16"
-    tensor = (
-        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bf16 else torch.from_numpy(array)
-    )
+    if _borrowed(array.dtype.name) is None:
+        tensor = torch.from_numpy(array)
+    else:  # a format that torch lacks too comes as its codes
+        tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(
+            getattr(torch, array.dtype.name, torch.uint8)
+        )
     if device == "cpu":
         return tensor
     # Moving the memory rather than the view keeps gaps and zero strides.

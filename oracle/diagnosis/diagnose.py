@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..bounds.contracts import ALLOWANCES
 from ..isolation.sandbox import OutOfTime, Wait
 from ..model.case import Case
-from ..model.geometry import dimension_of, work
+from ..model.geometry import work
 from .causes import lost_term, with_cause
 from .examiner import Examiner, Failure, Passed, Result
 from .explain import finding_of
@@ -89,11 +89,12 @@ class Diagnosis:
             for key in (
                 key for key, size in case.sizes.items() if trait.is_size and changes[-1][1].sizes[key] < size
             ):
-                below = case.sizes[key] - 1
+                below, dimension = case.sizes[key] - 1, geometry.dimension(key)
+                assert dimension is not None
                 changes.insert(
                     0,
                     (
-                        f"with {geometry.dimensions[dimension_of(key)].phrase.format(f'{below:,}')}",
+                        f"with {dimension.phrase.format(f'{below:,}')}",
                         case.resized({key: below}),
                     ),
                 )

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from math import inf
 from typing import Any
+
+import numpy as np
 
 from ...problems import Array
 from ..bounds.contracts import STRICT, Contract, contract_for, widened
@@ -15,6 +18,7 @@ from ..model.capability import Capability
 from ..model.case import Case
 from ..model.geometry import work
 
+EVERY_OP = "*"
 _RAMP, _LEAST_RAMPED = 32, 10**6
 
 
@@ -39,6 +43,7 @@ class Failure:
     result: Any = None
     judge: Judge | None = None
     contract: Contract = STRICT
+    output: int = 0  # to which `wrong` belongs
 
     @cached_property
     def excuses(self) -> tuple[str, ...]:
@@ -53,11 +58,17 @@ class Failure:
 
     @property
     def values(self) -> Array:
-        values: Array = self.result[0] if isinstance(self.result, tuple) else self.result
-        return values
+        values: Array = self.result[self.output] if isinstance(self.result, tuple) else self.result
+        return np.asarray(values)
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        outputs = self.judge.call.outputs if self.judge else self.case.operation.outputs
+        return outputs[self.output].labels(self.case.problem)
 
 
 Result = Passed | Skipped | Failure
+TOO_WIDE = Skipped("inconclusive: on this data, the bound is too wide to fail")
 
 
 def judged(
@@ -68,7 +79,9 @@ def judged(
         return Passed(verdict.budget_used)
     if verdict.wrong is None:
         return Failure(case, "wrong", lead + verdict.message, cause=" ".join(verdict.message.split()[:3]))
-    return Failure(case, kind, lead + verdict.message, None, verdict.wrong, result, judge, contract)
+    return Failure(
+        case, kind, lead + verdict.message, None, verdict.wrong, result, judge, contract, verdict.output
+    )
 
 
 class Examiner:
@@ -82,7 +95,8 @@ class Examiner:
         return self.sandbox.capabilities[case.op]
 
     def contract(self, case: Case) -> Contract:
-        stated = [self.capability(case).declared.get("contract", ()), *self._accepted.get(case.op, ())]
+        accepted = (self._accepted.get(name, ()) for name in (case.op, case.operation.family, EVERY_OP))
+        stated = [self.capability(case).declared.get("contract", ()), *chain(*accepted)]
         return STRICT.union(*(contract_for(each, case.dtype) for each in stated))
 
     def __call__(self, case: Case, wait: Wait = "usual") -> Result:
@@ -128,8 +142,8 @@ class Examiner:
         )
         for each, lead in results:
             if isinstance(result := judged(case, judge, each, self.contract(case), kind, lead), Failure):
-                break
-        return result
+                return result
+        return TOO_WIDE if judge.is_too_wide(self.contract(case)) else result
 
     def _warm_up(self, case: Case, is_wary: bool = False) -> Failure | None:
         """The first call gets a long timeout, so it goes to a plain problem, which is unlikely to hang.

@@ -56,7 +56,7 @@ def finding_of(
         case=str(case),
         message="\n".join(lines),
         replay=shlex.join(["kernelgate", "replay", str(case), backend]),
-        error_map=None if origin.wrong is None else error_map(origin.case, origin.wrong),
+        error_map=None if origin.wrong is None else error_map(origin.axis_names, origin.wrong),
         cause=cause,
         traits=list(traits),
         excuses=list(failure.excuses) if cause in ALLOWANCES else [],
@@ -70,11 +70,13 @@ def contract_text(name: str, case: Case) -> str:
 
 def _whereabouts(failure: Failure, origin: Failure) -> list[str]:
     assert failure.wrong is not None
-    where = describe_location(failure.case, failure.wrong)
-    first = None if origin.wrong is None else describe_location(origin.case, origin.wrong)
+    where = describe_location(failure.axis_names, failure.wrong)
+    first = None if origin.wrong is None else describe_location(origin.axis_names, origin.wrong)
     lines = [f"where: {where}"] * bool(where) + [f"where, before shrinking: {first}"] * (
         first not in (None, where)
     )
+    if failure.judge and (explain := failure.case.operation.explain):
+        lines += filter(None, [explain(failure.judge.call, failure.result, failure.wrong)])
     if failure.values.itemsize > 1 and failure.case["special"] not in ("nan_bits", "scattered"):
         bits = failure.values.view(f"u{failure.values.itemsize}")[failure.wrong]
         if (bits == np.iinfo(bits.dtype).max).all():

@@ -16,7 +16,7 @@ from ..model.capability import Capability
 from ..model.case import Case
 from ..model.geometry import work
 from .examiner import Failure, Passed, Result
-from .location import axis_names, wrong_positions
+from .location import wrong_positions
 
 Pattern = dict[str, int]  # such as {"output channels: only the last": 3, "all 0": 1, "axes": 2}
 
@@ -55,7 +55,7 @@ def measure(failure: Failure) -> Pattern:
     assert failure.wrong is not None
     facts = {"axes": failure.wrong.ndim}
     for name, size, hit in zip(
-        axis_names(failure.case), failure.wrong.shape, wrong_positions(failure.wrong), strict=True
+        failure.axis_names, failure.wrong.shape, wrong_positions(failure.wrong), strict=True
     ):
         ends = {
             "only the first": hit[-1] + 1,
@@ -72,7 +72,7 @@ def broken(pattern: Pattern | None, failure: Failure, *, is_plain: bool) -> Patt
     """The facts that these errors do not keep to. Only in a plain case do their values say anything."""
     if not pattern or failure.wrong is None:
         return {}
-    facts, names = measure(failure), axis_names(failure.case)
+    facts, names = measure(failure), failure.axis_names
     judged = {
         *names[: None if facts["axes"] == pattern.get("axes") else _LEADING_AXES],
         *(_VALUES if is_plain else ()),
@@ -114,7 +114,7 @@ def survey(
             and (is_recorded or _has_its_edges(result, failure))
         ):
             pattern = kept(pattern, result, is_plain=True)
-            for name, size in zip(axis_names(case), result.wrong.shape, strict=True):
+            for name, size in zip(result.axis_names, result.wrong.shape, strict=True):
                 lengths[name].add(size)
     # A fact that no longer axis has put to the test says nothing.
     tested = {
@@ -128,7 +128,7 @@ def survey(
 def _has_its_edges(other: Failure, failure: Failure) -> bool:
     """On each axis where the failure spares an end, the other spares the same ends and no more."""
     own, others = measure(failure), measure(other)
-    ends = [[f"{name}: not the {end}" for end in ("first", "last")] for name in axis_names(failure.case)]
+    ends = [[f"{name}: not the {end}" for end in ("first", "last")] for name in failure.axis_names]
     return all(
         bool(own[end]) == bool(others[end]) for pair in ends if any(map(own.get, pair)) for end in pair
     )

@@ -3,15 +3,10 @@
 import numpy as np
 
 from ...problems import Array
-from ..model.case import Case
 from .finding import ErrorMap
 
 _MAP_SIDE = 32
 _EDGES = {"rows": ("top", "bottom"), "columns": ("left", "right")}
-
-
-def axis_names(case: Case) -> tuple[str, ...]:
-    return case.operation.outputs[0].labels(case.problem)
 
 
 def wrong_positions(wrong: Array) -> list[list[int]]:
@@ -20,11 +15,11 @@ def wrong_positions(wrong: Array) -> list[list[int]]:
     return [np.flatnonzero(wrong.any(axis=each)).tolist() for each in others]
 
 
-def describe_location(case: Case, wrong: Array) -> str | None:
+def describe_location(names: tuple[str, ...], wrong: Array) -> str | None:
     """Such as "only the last 3 of 19 channels, only the bottom row"."""
     if wrong.all():
         return "every output" if wrong.size > 1 else None
-    axes = zip(wrong_positions(wrong), wrong.shape, axis_names(case), strict=True)
+    axes = zip(wrong_positions(wrong), wrong.shape, names, strict=True)
     phrases = [f"only {_positions(hit, size, name)}" for hit, size, name in axes if len(hit) < size]
     return ", ".join(phrases) or None
 
@@ -35,6 +30,9 @@ def _positions(hit: list[int], size: int, name: str) -> str:
         if count == 1 and name in _EDGES:
             return f"the {_EDGES[name][hit[0] > 0]} {name[:-1]}"
         return f"the {'last' if hit[0] else 'first'} {f'{count} ' * (count > 1)}of {size} {name}"
+    if name.startswith("along ") and (count <= 4 or is_run):
+        places = f"{hit[0]} to {hit[-1]}" if is_run and count > 2 else ", ".join(map(str, hit))
+        return f"at {places} of {size} {name}"
     if is_run and count > 2:
         return f"{name} {hit[0]} to {hit[-1]} of {size}"
     if count <= 4:
@@ -42,10 +40,9 @@ def _positions(hit: list[int], size: int, name: str) -> str:
     return f"{count} of {size} {name}"
 
 
-def error_map(case: Case, wrong: Array) -> ErrorMap:
+def error_map(names: tuple[str, ...], wrong: Array) -> ErrorMap:
     """The share of wrong outputs over the two axes along which it varies most."""
-    names = ("", *axis_names(case))
-    wrong = wrong[None]
+    names, wrong = ("", *(names or [""])), np.atleast_1d(wrong)[None]
 
     def contrast(axis: int) -> tuple[float, int]:
         others = tuple(other for other in range(wrong.ndim) if other != axis)

@@ -68,7 +68,8 @@ class Shrinker:
                     pass
 
     def _reduce(self, key: str) -> bool:
-        size, dimension = abs(self.best.case.sizes[key]), self._op.geometry.dimensions[dimension_of(key)]
+        size, dimension = abs(self.best.case.sizes[key]), self._op.geometry.dimension(key)
+        assert dimension is not None
         # Remainders are kept as well as halves, since tails are where blocked kernels fail.
         options = {dimension.least, 2, 3, size // 2}
         options |= {size % block + extra for block in (4, 8, 16, 64) for extra in (0, block)}

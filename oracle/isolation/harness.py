@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ...problems import DTYPES, Array, Shape, resolve_dtype
 from ..backends import as_result, load_backend, strays
+from ..cases.kernels import accounted_for, as_namespace, kernels_of
 from ..cases.signature import capability_of
 from ..devices.handover import Handover
 from ..devices.host import Slot, fill_numpy_cache, poison_heap, stir_heap
@@ -24,7 +24,7 @@ from ..errors import GateError
 from ..model.capability import Capability
 from ..model.case import Case
 from ..model.layouts import REPEATING
-from ..model.operation import OPERATIONS
+from ..model.registry import SCOPE, Scope
 from .code import Witness
 from .threads import Teams
 
@@ -63,15 +63,17 @@ class Harness:
         sys.path += [entry for entry in search_path if entry not in sys.path]
         self._witness = Witness() if watches else None
         self._backend = load_backend(source) if isinstance(source, str) else pickle.loads(source)
-        if callable(self._backend) and (name := getattr(self._backend, "__name__", "")) in OPERATIONS:
-            self._backend = SimpleNamespace(**{name: self._backend})
+        self._backend = as_namespace(self._backend)
+        self._kernels = kernels_of(self._backend)
+        SCOPE.set(
+            Scope(lambda: {name: each.operation for name, each in self._kernels.items() if each.target})
+        )
         self._functions: dict[str, Mapping[str | None, Callable[..., Any]]] = {}
         self._capabilities: dict[str, Capability] = {}
-        for op in OPERATIONS:
-            if callable(function := getattr(self._backend, op, None)):
-                paths = self._paths(op)
-                self._functions[op] = {None: function, **paths}
-                self._capabilities[op] = capability_of(op, function, tuple(paths))
+        for op, kernel in self._kernels.items():
+            paths = {} if kernel.target else self._paths(op)
+            self._functions[op] = {None: kernel.function, **paths}
+            self._capabilities[op] = capability_of(op, kernel.function, tuple(paths))
         self._slots: dict[str, Slot] = defaultdict(Slot)
         self._teams = Teams()
         self._earlier: tuple[Any, Any] | None = None  # a result as it was returned, and a copy
@@ -85,7 +87,11 @@ class Harness:
 
     def describe(self) -> tuple[dict[str, Capability], list[str]]:
         """What it offers, and its public functions that the gate does not know."""
-        return self._capabilities, strays(self._backend, OPERATIONS)
+        return self._capabilities, strays(self._backend, accounted_for(self._backend))
+
+    def operations(self) -> dict[str, bytes | str]:
+        """Of the kernels that are marked by `implements`."""
+        return {name: own for name, each in self._kernels.items() if (own := each.packed)}
 
     def code(self, is_ours: bool) -> dict[str, str]:
         return self._witness.news(is_ours) if self._witness else {}

@@ -17,10 +17,12 @@ from typing import Any, Literal
 from ...problems import DTYPES
 from ..backends import NAMED, split_attribute
 from ..errors import GateError
+from ..generic.transport import unpacked
 from ..model.call import Call
 from ..model.capability import Capability
 from ..model.case import Case
 from ..model.geometry import work
+from ..model.operation import Operation
 from .child import Child, Died
 from .harness import Harness, Outcome, Request
 from .pace import Pace
@@ -106,8 +108,18 @@ class Sandbox:
 
     @cached_property
     def description(self) -> tuple[dict[str, Capability], list[str]]:
+        _ = self.packed_operations  # asked later, it could find the process dead and no time left
         self._start()
         return self._child.call(Harness.describe)  # type: ignore[no-any-return]
+
+    @cached_property
+    def packed_operations(self) -> dict[str, bytes | str]:
+        self._start()
+        return self._child.call(Harness.operations)  # type: ignore[no-any-return]
+
+    @cached_property
+    def operations(self) -> dict[str, Operation]:
+        return unpacked(self.packed_operations)
 
     @property
     def capabilities(self) -> dict[str, Capability]:

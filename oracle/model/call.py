@@ -24,10 +24,11 @@ class Call:
     symmetric: bool = False  # the terms have independent, even signs
     finite: bool = False  # known to hold no NaN or infinity
     thin: int = 1  # about one term in so many is not 0
+    format: str = ""  # the case's dtype, where the first operand may have another
 
     @property
     def dtype(self) -> str:
-        return dtype_name(self.arrays[self.operation.positional[0]].dtype)
+        return self.format or dtype_name(self.arrays[self.operation.positional[0]].dtype)
 
     @property
     def terms(self) -> int:
@@ -35,7 +36,10 @@ class Call:
 
     @property
     def outputs(self) -> list[Tensor]:
-        return [each for each in self.operation.outputs if not each.option or self.options.get(each.option)]
+        asked = {"", *self.arrays}
+        return [
+            each for each in self.operation.outputs if each.option in asked or self.options.get(each.option)
+        ]
 
     @property
     def result_shape(self) -> Shape:

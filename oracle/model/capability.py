@@ -24,9 +24,10 @@ class Capability:
     idle: tuple[str, ...] = ()  # its parameters that the gate does not know
 
     @classmethod
-    def complete(cls, op: str) -> "Capability":
+    def complete(cls, op: Any) -> "Capability":
         """Of a function that takes everything."""
-        return cls(op, frozenset((*operation(op).fixed, *operation(op).keywords)))
+        own = operation(op)
+        return cls(own.name, frozenset((*own.fixed, *own.keywords)))
 
     @property
     def operation(self) -> Operation:

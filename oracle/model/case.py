@@ -83,14 +83,15 @@ class Case:
         return ":".join([*head, *(f"{name}={quote(str(value))}" for name, value in values)])
 
     @classmethod
-    def parse(cls, text: str) -> "Case":
+    def parse(cls, text: str, own: Any = None) -> "Case":
+        """`own` is the operation, where no backend in hand has it."""
         parts = text.strip().split(":")
         if len(parts) < 4 or parts[0] != FORMAT:
             raise GateError(
                 f"{text[:80]!r} is not a case that this release reads; "
                 f"copy the whole word that starts with {FORMAT}: from a report"
             )
-        op = operation(parts[1])
+        op = operation(own or parts[1])
         if parts[2] not in op.dtypes:
             raise GateError(f"the case has dtype {parts[2]!r}; {op.name} takes {', '.join(op.dtypes)}")
         draft = {"dtype": parts[2], "problem": op.geometry.read(parts[3])}

@@ -57,9 +57,9 @@ def work(problem: Any) -> int:
 
 class Geometry(ABC):
     problem_type: ClassVar[type]
-    dimensions: ClassVar[Mapping[str, Dimension]]
-    plainest: ClassVar[str]
-    rules: ClassVar[Mapping[str, Rule]] = {}
+    dimensions: Mapping[str, Dimension]
+    plainest: str
+    rules: Mapping[str, Rule] = {}
     usual: ClassVar[Mapping[str, Any]] = {}  # what most kernels would declare, if their authors knew to
 
     @abstractmethod
@@ -94,6 +94,14 @@ class Geometry(ABC):
         """The problem that the search uses in place of one that it drew."""
         return problem
 
+    def affordable(self, problem: Any, capability: "Capability") -> Any:
+        """The same, where a declaration may have made it too large to check."""
+        return problem
+
+    def told(self, problem: Any, name: str) -> Any:
+        """The value of a keyword that the problem fixes."""
+        return getattr(problem, "x_shape" if name == "input_shape" else name)
+
     def unfit(self, problem: Any, draft: Draft) -> str | None:
         """Why no kernel can be held to a listed problem."""
         return None
@@ -112,11 +120,14 @@ class Geometry(ABC):
 
     def changed(self, case: "Case", dimensions: str, change: Callable[[int], int]) -> "Case":
         sizes = self.sizes(case.problem).items()
-        changes = {key: change(value) for key, value in sizes if dimension_of(key) in dimensions.split()}
+        changes = {key: change(value) for key, value in sizes if self._name(key) in dimensions.split()}
         return case.but(problem=self.resized(case.problem, changes))
 
     def dimension(self, key: str) -> Dimension | None:
-        return self.dimensions.get(dimension_of(key))
+        return self.dimensions.get(self._name(key))
+
+    def _name(self, key: str) -> str:
+        return key if key in self.dimensions else dimension_of(key)
 
     def trait(
         self, name: str, passes: str, dimensions: str, change: Callable[[int], int], **more: Any

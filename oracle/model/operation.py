@@ -1,6 +1,6 @@
 """An operation is all that the gate knows about one primitive. The rest of the gate knows none by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...problems import DTYPES, FLOATS, Array, Shape
-from ..errors import GateError
 from .common import OUT, THREADS, call_settings, dtype_traits, layout_setting
 from .geometry import Geometry
+from .registry import OPERATIONS as OPERATIONS
+from .registry import Name
+from .registry import operation as operation
+from .registry import register as register
 from .setting import Setting, Trait
 
 if TYPE_CHECKING:
@@ -43,6 +46,8 @@ class Data:
     build: Callable[["Case"], "Call"]
     exact: Callable[[str], str]  # for a dtype, the kind of data that shows most
     plain: tuple[str, ...]  # the kinds with values of ordinary size
+    # Where no data is exact: the same case on each kind of data that shows some fault best.
+    variants: Callable[["Case"], Iterable["Case"]] | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,23 @@ class Operation:
     factors: tuple[str, ...] = ()  # the operands whose values are multiplied and summed
     dtypes: tuple[str, ...] = FLOATS
     share: float = 1.0  # of a run's effort
+    # These are for an operation that has a signature.
+    call_of: Callable[..., "Call"] | None = None  # from the operation, a caller's arrays and its keywords
+    explain: Callable[["Call", Any, Array], str | None] | None = None  # from a result and its wrong values
+
+    def __post_init__(self) -> None:
+        name = Name(self.name)
+        name.operation = self
+        object.__setattr__(self, "name", name)
+
+    @property
+    def family(self) -> str:
+        """A kernel that is marked by `implements` has an operation of its own, named "family.function"."""
+        return self.name.partition(".")[0]
+
+    @property
+    def has_signature(self) -> bool:
+        return self.call_of is not None
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
@@ -89,19 +111,4 @@ class Operation:
         return {each.name: each for each in (*own, *dtype_traits(self.dtypes), *self.geometry.traits())}
 
     def fixed_by(self, problem: Any) -> dict[str, Any]:
-        return {name: getattr(problem, "x_shape" if name == "input_shape" else name) for name in self.fixed}
-
-
-OPERATIONS: dict[str, Operation] = {}
-
-
-def register(*operations: Operation) -> None:
-    OPERATIONS.update((each.name, each) for each in operations)
-
-
-def operation(name: str) -> Operation:
-    if not isinstance(name, str):
-        raise GateError(f"op is of type {type(name).__name__}; give a name, one of {', '.join(OPERATIONS)}")
-    if name not in OPERATIONS:
-        raise GateError(f"{name!r} is not a primitive; use one of {', '.join(OPERATIONS)}")
-    return OPERATIONS[name]
+        return {name: self.geometry.told(problem, name) for name in self.fixed}

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from math import gcd, prod
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -96,7 +96,7 @@ def _image(choose: Choices) -> Sizes:
 
 class Convolution(Windowed):
     problem_type, plainest = Conv, "mb1ic1oc1ih3kh3"
-    dimensions: ClassVar[dict[str, Dimension]] = {
+    dimensions = {
         "batch": draws.BATCH,
         "groups": Dimension("{} groups", keyword="groups"),
         "inputs": draws.INPUTS,  # in a group, as the outputs are

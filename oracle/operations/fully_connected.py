@@ -3,7 +3,6 @@
 from dataclasses import replace
 from math import prod
 from operator import attrgetter
-from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from ..bounds.products import Products
 from ..data.floats import floats
 from ..model.capability import Capability
 from ..model.choices import Choices
-from ..model.geometry import Dimension, Geometry, Large, Sizes
+from ..model.geometry import Geometry, Large, Sizes
 from ..model.operation import Operation, Tensor, register
 from ..model.setting import flag, resets
 from . import sizes as draws
@@ -62,7 +61,7 @@ def _few(choose: Choices) -> Sizes:
 
 class Dense(Geometry):
     problem_type, plainest, rules = Linear, "mb1ic1oc1", draws.LAYER_RULES
-    dimensions: ClassVar[dict[str, Dimension]] = {
+    dimensions = {  # noqa: RUF012
         "batch": draws.BATCH,
         "inputs": draws.INPUTS,
         "outputs": draws.OUTPUTS,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def _long_window(choose: Choices) -> Sizes:
 
 class Pooling(Windowed):
     problem_type, plainest, strides_by_kernel = Pool, "mb1ic1ih2kh2sh2", True
-    dimensions: ClassVar[dict[str, Dimension]] = {
+    dimensions = {
         "batch": draws.BATCH,
         "inputs": replace(draws.INPUTS, phrase="{} channels"),
         "ceil_mode": Dimension("ceil_mode={}", 0, keyword="ceil_mode"),

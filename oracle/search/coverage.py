@@ -11,6 +11,7 @@ from .campaign import Campaign
 from .report import Report
 
 _LEAST_SUBSTANTIAL = 1 / 100  # of a function's cases, where it skips some
+_LEAST_CONCLUSIVE = 1 / 4  # of those that are not
 
 
 def left_out(capabilities: dict[str, Capability], ops: Iterable[str], strays: list[str]) -> Iterator[str]:
@@ -77,6 +78,14 @@ def _shortfalls(report: Report, op: str, dtypes: list[str]) -> list[str]:
     rows = [report.total(op), *(row for row in report.rows if row.op == op and row.dtype in dtypes)]
     if not rows[0].checked + rows[0].skipped:
         return [f"no call to {op} returned in time; it hangs, or needs a longer run"]
+    for row in (*rows, *(each for each in report.rows if each.op == op)):
+        if row.checked - row.trivial < _LEAST_CONCLUSIVE * row.inconclusive:
+            where = f"{op}{f' in {row.dtype}' * bool(row.dtype)}"
+            return [
+                f"{where}: in {row.inconclusive:,} of {row.checked + row.skipped:,} cases the bound is "
+                "too wide to fail; write the reference without the step that cancels or divides by nearly 0, "
+                "or bound its inputs"
+            ]
     for row in rows:
         if row.skipped and row.checked - row.trivial <= _LEAST_SUBSTANTIAL * (row.checked + row.skipped):
             what = "all but trivial or rare cases" if row.checked else "every case"

@@ -11,6 +11,7 @@ import msgspec
 import tomli_w
 
 from ..bounds.contracts import check_contract
+from ..diagnosis.examiner import EVERY_OP
 from ..diagnosis.extent import passing_cases
 from ..diagnosis.finding import Finding, Kind
 from ..errors import GateError
@@ -100,6 +101,8 @@ def _known(file: _File, backend: str) -> Known:
     for name, tables in (("accept", file.accept), ("finding", file.finding)):
         for number, table in enumerate(tables, 1):
             applies = os.path.abspath(table.backend or backend) == os.path.abspath(backend)
+            if not applies and not {*_ops_named(table)} <= OPERATIONS.keys():
+                continue  # only that other backend knows its own operations
             try:
                 _add(table, known if applies else Known())
             except ValueError as error:
@@ -107,11 +110,18 @@ def _known(file: _File, backend: str) -> Known:
     return known
 
 
+def _ops_named(table: Any) -> list[str]:
+    if isinstance(table, _Entry):
+        return table.case.split(":")[1:2]
+    return [table.op] if isinstance(table.op, str) else table.op or []
+
+
 def _add(table: Any, known: Known) -> None:
     if isinstance(table, _Accept):
         check_contract(table.contract)
-        for op in [table.op] if isinstance(table.op, str) else OPERATIONS if table.op is None else table.op:
-            known.accepted.setdefault(operation(op).name, []).append(table.contract)
+        list(map(operation, _ops_named(table)))
+        for op in _ops_named(table) if table.op is not None else (*OPERATIONS, EVERY_OP):
+            known.accepted.setdefault(op, []).append(table.contract)
         return
     case = Case.parse(table.case)
     if unknown := [name for name in table.needs or () if name not in case.operation.traits]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...problems import Workload
 from ...problems.formats import ProblemList, read_workloads
 from ..cases.listed import case_of, exact_twin, ops_of
+from ..generic.listed import resolved
 from ..model.capability import Capability
 from ..model.case import Case, check_size
 from ..model.formats import row_of
@@ -43,7 +44,8 @@ def listed_shards(
     for reason, count in listed.skipped.items():
         report.skip(reason, count)
     cases: dict[str, dict[Case, None]] = {}
-    for number, workload in enumerate(listed.workloads):
+    workloads = list(resolved(listed.workloads, (operation(op) for op in ops if op in capabilities)))
+    for number, workload in enumerate(workloads):
         wanted = [workload.dtype] if workload.dtype else dtypes
         asked = [op for op in ops_of(workload) if op in ops and {*wanted} & dtypes & {*operation(op).dtypes}]
         # An entry that leaves the primitive or the type open asks for those that the backend has.
@@ -75,7 +77,7 @@ def _cases(workload: Workload, capability: Capability, dtype: str, seed: int) ->
         return f"{op.name} does not take this geometry"
     layouts = capability.layouts or ("first", "last")
     for layout in (layouts[0], layouts[-1]):
-        cases.append(capability.eased(case_of(workload, op.name, dtype, seed, layout)))
+        cases.append(capability.eased(case_of(workload, op.name, dtype, seed, layout, capability)))
         if reason := op.geometry.unfit(workload.problem, cases[-1].draft) or capability.refusal(cases[-1]):
             return reason
     return [cases[0], exact_twin(cases[1])]

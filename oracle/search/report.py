@@ -20,13 +20,14 @@ class Row:
     skipped: Count = 0
     failed: Count = 0
     trivial: Count = 0  # of those checked: empty, or so small that little can go wrong
+    inconclusive: Count = 0  # of those skipped: their bound was too wide to fail
     budget_used: float | None = None  # the largest error over its radius, on random data
     paths: dict[str, Count] = field(default_factory=dict)
     kinds: dict[str, Count] = field(default_factory=dict)  # of large problem
     largest: dict[str, Count] = field(default_factory=dict)  # by a phrase such as "{} input channels"
 
     def add(self, other: "Row") -> None:
-        for name in ("checked", "skipped", "failed", "trivial"):
+        for name in ("checked", "skipped", "failed", "trivial", "inconclusive"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.use_budget(other.budget_used)
         self.paths = dict(Counter(self.paths) + Counter(other.paths))

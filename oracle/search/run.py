@@ -20,13 +20,15 @@ from ..diagnosis.examiner import Failure, Passed, Skipped
 from ..diagnosis.extent import passing_cases
 from ..diagnosis.finding import Finding
 from ..errors import GateError
+from ..generic.transport import unpacked
 from ..isolation.pool import Pool, available_cores
 from ..isolation.sandbox import OutOfTime, Sandbox, Source
 from ..model.capability import Capability
 from ..model.case import Case
 from ..model.formats import OPERAND_FORMATS, dtype_names, row_of
 from ..model.geometry import work
-from ..model.operation import OPERATIONS, operation
+from ..model.operation import OPERATIONS, Operation, operation
+from ..model.registry import SCOPE, Scope, every_operation, scope
 from ..storage import Location
 from .campaign import Campaign, Observer
 from .coverage import account_for_list, account_for_search, left_out
@@ -40,10 +42,12 @@ from .shard import Shard, describe
 from .state import StateFile
 
 _CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1600, 10_000, 60.0
+_DERIVED_CASES, _DERIVED_MARGIN = 2500, 15.0  # the seconds kept for loading, and for the last large case
 _MOST_THREADS = 4
 _MOST_THREADED_WORK, _MOST_THREADED_ELEMENTS = 10**10, 10**8
 
 
+@scope()
 def verify(
     backend: Any = "optimized",
     *,
@@ -77,6 +81,7 @@ def verify(
     started = clock.time()
     _check_numbers(time=time, cases=cases, jobs=jobs, max_findings=max_findings)
     source, observer = replace(Source.of(backend), is_watched=state is not None), observer or Observer()
+    SCOPE.set(kernels := Scope(lambda: offer_of(source, executor)[1]))
     asked, named_dtypes = _selection(ops, dtypes)
     wanted = named_dtypes or set(OPERAND_FORMATS)
     if shapes is None and (batch_size is not None or allow_skips):
@@ -90,13 +95,13 @@ def verify(
     report.shapes = hashlib.sha256(repr(listed).encode()).hexdigest() if listed else None
     counted, earlier, slots = report.checked + report.skipped, report.seconds, jobs or available_cores()
     if state_file:
-        scope = {
+        extent = {
             "backend": source.label,
             "ops": sorted(asked),
             "dtypes": sorted(wanted),
             "shapes": report.shapes,
         }
-        state_file.check_scope(scope | {"seed": report.seed, "code": source.digest}, entries.excuses)
+        state_file.check_scope(extent | {"seed": report.seed, "code": source.digest}, entries.excuses)
     job = Job(uuid.uuid4().hex, source, report.seed or 0, entries, shrink, update_known, listed is not None)
     observer.started(report)
     with ExitStack() as resources:
@@ -107,7 +112,9 @@ def verify(
             deadline = started + (time or inf)
             # Every worker loads the backend now, side by side.
             descriptions = as_completed([executor.submit(describe, job, deadline) for _ in range(slots)])
-            capabilities, strays, code = next(descriptions).result()
+            capabilities, strays, code, packed = next(descriptions).result()
+            kernels.settle(unpacked(packed))
+            asked = _kernels_named(asked, capabilities)
             searched = _searched(capabilities, asked, wanted, source.label, strays)
             if source.label not in NAMED:
                 notes = left_out(capabilities, () if listed else searched, strays)
@@ -116,6 +123,8 @@ def verify(
             if time is None and cases is None and listed is None:
                 schedule.budget = max(_LEAST_CASES, _CASES_AN_OP * len(searched))
                 deadline = clock.time() + _DEFAULT_SECONDS
+                if all(operation(op).has_signature for op in searched):  # their cases cost more to judge
+                    schedule.budget, deadline = _DERIVED_CASES * len(searched), deadline - _DERIVED_MARGIN
             store = None if saved is None else SavedCases(saved, source.label)
             if state_file:
                 state_file.check_code(code)
@@ -123,7 +132,7 @@ def verify(
                 schedule.work = state_file.stored.schedule
             else:
                 own = (
-                    listed_shards(listed, capabilities, asked or [*OPERATIONS], wanted, report)
+                    listed_shards(listed, capabilities, asked or [*every_operation()], wanted, report)
                     if listed
                     else None
                 )
@@ -158,8 +167,8 @@ def verify(
             )
     if update_known and report.new_findings:
         _make_known(report, known)
-    order = {name: index for index, name in enumerate((*OPERATIONS, *map(row_of, OPERAND_FORMATS)))}
-    report.rows.sort(key=lambda row: (order[row.op], order[row.dtype]))
+    order = {name: index for index, name in enumerate((*every_operation(), *map(row_of, OPERAND_FORMATS)))}
+    report.rows.sort(key=lambda row: (order.get(row.op, inf), order[row.dtype]))
     report.seconds = earlier + clock.time() - started
     return report
 
@@ -168,9 +177,12 @@ def replay(
     case: Case | str, backend: Any = "optimized", *, known: Location | None = None
 ) -> tuple[Passed | Skipped | Finding, str]:
     """Runs one case as it stands, in a child process. Also returns what the kernel printed."""
-    case, source = Case.parse(str(case)), Source.of(backend)
-    session = Session(Job("", source, 0, read_known(known, source.label), shrinks=False))
-    with closing(session.sandbox) as sandbox:
+    source = Source.of(backend)
+    with closing(Sandbox(source)) as sandbox, scope(lambda: sandbox.operations):
+        case = Case.parse(str(case))
+        session = Session(Job("", source, 0, read_known(known, source.label), shrinks=False), sandbox)
+        if len(kernels := _kernels_named([case.op], sandbox.capabilities)) == 1:
+            case = replace(case, op=kernels[0])
         if reason := _obstacle(case, sandbox.capabilities):
             return Skipped(reason), ""
         if not session.examine.can_run(case):
@@ -182,8 +194,10 @@ def replay(
 
 def rows_of(backend: Any, ops: Iterable[str] | None, dtypes: Iterable[str] | None) -> list[tuple[str, str]]:
     """The primitives and dtypes that `verify` would check."""
-    source, (asked, named) = Source.of(backend), _selection(ops, dtypes)
-    with closing(Sandbox(source)) as sandbox:
+    source = Source.of(backend)
+    with closing(Sandbox(source)) as sandbox, scope(lambda: sandbox.operations):
+        asked, named = _selection(ops, dtypes)
+        asked = _kernels_named(asked, sandbox.capabilities)
         searched = _searched(
             sandbox.capabilities, asked, named or {*OPERAND_FORMATS}, source.label, sandbox.description[1]
         )
@@ -191,9 +205,30 @@ def rows_of(backend: Any, ops: Iterable[str] | None, dtypes: Iterable[str] | Non
 
 
 def _selection(ops: Iterable[str] | None, dtypes: Iterable[str] | None) -> tuple[list[str], set[str]]:
-    return [operation(op).name for op in _names(ops)], {
-        name for given in _names(dtypes) for name in dtype_names(given)
+    asked = [op for op in _names(ops) if operation(op)]
+    return asked, {name for given in _names(dtypes) for name in dtype_names(given)}
+
+
+def _kernels_named(asked: list[str], capabilities: dict[str, Capability]) -> list[str]:
+    """An operation's name stands for all its kernels."""
+    kernels = {
+        name: [each for each in capabilities if name in (each, operation(each).family)] for name in asked
     }
+    return list(dict.fromkeys(each for name, own in kernels.items() for each in own or [name]))
+
+
+def offer_of(
+    source: Source, executor: Executor | None = None
+) -> tuple[dict[str, Capability], dict[str, Operation]]:
+    """A user's kernels and operations. A run asks ahead of its workers only if an option names one."""
+    if source.label in NAMED:
+        return {}, {}
+    job = Job(uuid.uuid4().hex, source, 0, Known())
+    try:
+        offer = executor.submit(describe, job, inf).result() if executor else describe(job, inf)
+        return offer[0], unpacked(offer[-1])
+    finally:
+        close_sessions(job)
 
 
 def _names(given: Iterable[str] | str | None) -> list[str]:
@@ -254,6 +289,7 @@ def _searched(
     if not capabilities:
         others = "".join(f"; {note}" for note in left_out({}, (), strays))
         remedy = f"name a function after a primitive: {', '.join(OPERATIONS)}"
+        remedy += "; or mark one with @kernelgate.implements"
         raise GateError(f"{backend} has nothing to check; {remedy}{others}")
     dtypes = {
         op: tuple(name for name in capabilities[op].dtypes if name in wanted) for op in asked or capabilities

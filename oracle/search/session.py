@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ..diagnosis.examiner import Examiner
 from ..diagnosis.triage import Triage
 from ..isolation.sandbox import Sandbox, Source
+from ..model.registry import scope
 from .known import Known
 
 _IDLE_SECONDS = 10.0  # a cluster's worker outlives the run, and must not keep its child
@@ -29,9 +30,9 @@ class Job:
 
 
 class Session:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, sandbox: Sandbox | None = None) -> None:
         self.job = job
-        self.sandbox = Sandbox(job.source)
+        self.sandbox = sandbox or Sandbox(job.source)
         self.examine = Examiner(self.sandbox, job.known.accepted)
         self.triage = Triage(self.examine, job.source.label, shrinks=job.shrinks, surveys=job.surveys)
         self.seconds_on_repeats = 0.0
@@ -57,7 +58,8 @@ def session_for(job: Job) -> Iterator[Session]:
         session = session or Session(job)
         _busy.add(session)
     try:
-        yield session
+        with scope(lambda: session.sandbox.operations):
+            yield session
     except BaseException:
         session.sandbox.close()
         raise

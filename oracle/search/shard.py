@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from ..cases.grammar import draw_case, large_kinds
 from ..cases.listed import listed_problem, telling_cases
-from ..diagnosis.examiner import Failure, Passed, Result, Skipped
+from ..diagnosis.examiner import TOO_WIDE, Failure, Passed, Result, Skipped
 from ..diagnosis.explain import finding_of
 from ..diagnosis.finding import Finding, family
 from ..isolation.sandbox import OutOfTime, Unanswered
@@ -58,10 +58,12 @@ class Progress:
     code: dict[str, str] = field(default_factory=dict)
 
 
-def describe(job: Job, deadline: float) -> tuple[dict[str, Capability], list[str], dict[str, str]]:
+def describe(
+    job: Job, deadline: float
+) -> tuple[dict[str, Capability], list[str], dict[str, str], dict[str, bytes | str]]:
     with session_for(job) as session:
         session.sandbox.deadline = deadline
-        return *session.sandbox.description, session.sandbox.code()
+        return *session.sandbox.description, session.sandbox.code(), session.sandbox.packed_operations
 
 
 def run_shard(job: Job, shard: Shard, faults: list[Finding], deadline: float) -> Progress:
@@ -169,6 +171,7 @@ class _Run:
         if not ran:
             for result in results[:1]:
                 row.skipped += 1
+                row.inconclusive += result == TOO_WIDE
                 self._report.skip(result.reason)  # type: ignore[union-attr]
             return {}
         is_trivial = case.problem.elements < _TRIVIAL_ELEMENTS or not case.problem.steps

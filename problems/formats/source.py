@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import ProblemError
 from ..limits import MAX_FILE_BYTES
-from . import benchdnn, miopen, onnx_model, verbose
+from . import benchdnn, miopen, named, onnx_model, verbose
 from .problem_list import Collector, ProblemList
 from .text import Text, read_text
 
@@ -42,13 +42,16 @@ def _read(text: Text, found: Collector) -> ProblemList:
             f"{text.name} is a log with no convolution, pooling or inner product; "
             "record it with ONEDNN_VERBOSE=1 (only exec lines count) or MIOPEN_ENABLE_LOGGING_CMD=1"
         )
-    benchdnn.read(text, found)
+    if not named.read(text, found):
+        benchdnn.read(text, found)
     return found.finish(f"{text.name} holds no problem; add a descriptor, or widen --match if it has one")
 
 
 def _is_inline(source: str) -> bool:
     words = source.split(maxsplit=1)
     if "\n" in source.strip() or re.search(r"_verbose,|MIOpenDriver (conv|pool)|(?<!\S)--?[a-zA-Z]", source):
+        return True
+    if words and named.START.match(words[0]):
         return True
     descriptor = _DESCRIPTOR_START.match(words[0]) if words else None
     if descriptor is None:

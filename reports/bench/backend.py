@@ -10,9 +10,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ...oracle.backends import as_result, load_backend
+from ...oracle.cases.kernels import as_namespace, kernels_of
 from ...oracle.declaration import ATTRIBUTE
 from ...oracle.devices.interop import to_numpy, to_torch
-from ...problems import PRIMITIVES
 from .jobs import BenchJob, Prepared
 
 if TYPE_CHECKING:
@@ -29,14 +29,14 @@ class Offer:
 
 class Backend:
     def __init__(self, name: str) -> None:
-        self._name, self._module = name, load_backend(name)
+        self._name, self._module = name, as_namespace(load_backend(name))
+        self._kernels = kernels_of(self._module)
         self._pools = ThreadpoolController()
 
     def describe(self) -> Offer:
         from ...oracle.cases.signature import capability_of
 
-        functions = {op: getattr(self._module, op, None) for op in PRIMITIVES}
-        capabilities = {op: capability_of(op, one) for op, one in functions.items() if callable(one)}
+        capabilities = {op: capability_of(op, kernel.function) for op, kernel in self._kernels.items()}
         return Offer(capabilities, self._planner() is not None)
 
     def _planner(self) -> Callable[..., Any] | None:
@@ -46,7 +46,7 @@ class Backend:
         return planner if callable(planner) else None
 
     def prepare(self, job: BenchJob) -> Prepared:
-        function = getattr(self._module, job.op)
+        function = self._kernels[job.op].function
         if "threads" not in job.options:
             self._pools.limit(limits=job.threads)
             if torch := sys.modules.get("torch"):
@@ -58,7 +58,7 @@ class Backend:
             options = {name: _for_torch(value, device) for name, value in options.items()}
         run, detail = partial(function, *arrays, **options), ""
         untraced = None if self._planner() else 0  # such a backend's functions share their scratch
-        if job.interface == "plan" and (planner := self._planner()):
+        if job.interface == "plan" and not self._kernels[job.op].target and (planner := self._planner()):
             plan = planner(job.op, *arrays, **options)
             run, detail = self._planned(plan, job.op, arrays, options)
             untraced = getattr(plan, "scratch_bytes", 0)

@@ -9,6 +9,7 @@ from ...oracle.assertions import arguments
 from ...oracle.bounds.contracts import contract_for
 from ...oracle.bounds.judge import Judge
 from ...oracle.cases.listed import case_of, exact_twin
+from ...oracle.diagnosis.examiner import TOO_WIDE
 from ...oracle.model.capability import Capability
 from ...oracle.model.case import Case
 from ...oracle.model.layouts import lay_out
@@ -35,7 +36,7 @@ class Check:
     def job(self, row: BenchRow, contender: Contender) -> BenchJob:
         job = BenchJob(row.op, self._case.problem, self._arrays, self._options, row.threads, row.interface)
         if contender.role == "peer":
-            return replace(job, route=contender.route, layout=contender.variant or None)
+            return replace(job, op=row.primitive, route=contender.route, layout=contender.variant or None)
         # Peers may run a tiny call on fewer threads than they are given, so the backend may choose too.
         chooses = row.is_tiny and row.threads > 1 and "threads" not in self._capability.required
         threads = {"threads": row.threads} if "threads" in self._capability.named and not chooses else {}
@@ -46,7 +47,10 @@ class Check:
         if contender.route == "f32":
             result = result.astype(self._judge.call.result_dtype)
         stated = self._capability.declared.get("contract", ()) if contender.role == "subject" else ()
-        message = self._judge(result, contract_for(stated, self._case.dtype)).message
+        contract = contract_for(stated, self._case.dtype)
+        message = self._judge(result, contract).message
+        if message is None and self._judge.is_too_wide(contract):
+            raise NotImplementedError(TOO_WIDE.reason)
         return message and f"{message} (case {self._case})"
 
 
@@ -68,13 +72,17 @@ def checks_for(row: BenchRow, capability: Capability | None, store: Store) -> li
     """Exact data first, then the random data that is timed. Raises NotImplementedError for a skip."""
     if capability is None:
         raise NotImplementedError(f"the backend has no {row.op}")
-    case = case_of(row.workload, row.op, row.dtype, seed=0)
+    case = case_of(row.workload, row.op, row.dtype, seed=0, capability=capability)
     if row.small_weights:
         case = case.but(data="7bit")
     case = capability.eased(case).but(accuracy=case["accuracy"])  # a fast row is not to be timed strictly
     if reason := capability.refusal(case):
         raise NotImplementedError(reason)
+    if case.operation.has_signature:  # it has no exact data
+        if reason := case.operation.geometry.unfit(case.problem, case.draft):
+            raise NotImplementedError(reason)
+        return [Check(each, capability, store) for each in (case.but(data="positive"), case)]
     timed = Check(case, capability, store)
-    if row.op == "conv_int8":  # all integer data is exact
+    if row.primitive == "conv_int8":  # all integer data is exact
         return [timed]
     return [Check(exact_twin(case), capability, store), timed]

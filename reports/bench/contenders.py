@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ...problems import Linear
+from ...problems import Linear, Sized
 from ..results.bench import Contender
 from .rows import BenchRow
 from .settings import PEERS
@@ -16,6 +16,8 @@ def peers_for(row: BenchRow, available: Collection[str]) -> list[Contender]:
 
     PyTorch has no prepared form, but a user of plans could call it all the same.
     """
+    if isinstance(row.workload.problem, Sized):
+        return []
     half = row.dtype in ("bf16", "f16")
     routes = ("native", "cast") if half else ("native",)
     if row.family == "matvec":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 
-from ...problems import DTYPES, Conv, Linear, Pool, Workload, format_descriptor
+from ...problems import DTYPES, Conv, Linear, Pool, Sized, Workload, format_descriptor
 
 INTERFACES = ("plan", "function")
 _TINY_BYTES = 2**17
@@ -23,13 +23,18 @@ class BenchRow:
         return self.workload.op or ""
 
     @property
+    def primitive(self) -> str:
+        """`op` names the kernel too, where one is marked by `implements`."""
+        return self.op.partition(".")[0]
+
+    @property
     def dtype(self) -> str:
         return self.workload.dtype or "f32"
 
     @property
     def variant(self) -> str:
         """What sets it apart from other rows of the same op, dtype and problem."""
-        words = [] if isinstance(self.workload.problem, Linear) else [self.workload.layout or ""]
+        words = [] if isinstance(self.workload.problem, Linear | Sized) else [self.workload.layout or ""]
         words += [name if value is True else f"{name}={value}" for name, value in self.workload.options]
         return ",".join(words + ["small_weights"] * self.small_weights)
 
@@ -53,18 +58,22 @@ class BenchRow:
     def flops(self) -> int:
         """Two for each term of the definition. Pooling and the bias gradient are only bound by memory."""
         problem = self.workload.problem
-        if isinstance(problem, Pool) or self.op == "conv_backward_bias":
+        if isinstance(problem, Pool) or self.primitive == "conv_backward_bias":
             return 0
+        if isinstance(problem, Sized):  # only a product has more steps than elements
+            return 2 * problem.steps * (problem.steps > problem.elements)
         return 2 * problem.steps
 
     @property
     def bytes_moved(self) -> int:
         """Each tensor read or written once."""
         problem, options = self.workload.problem, dict(self.workload.options)
+        if isinstance(problem, Sized):
+            return DTYPES[self.dtype].itemsize * problem.elements
         size, outputs = DTYPES[self.dtype].itemsize, prod(problem.y_shape)
-        if self.op == "conv_backward_bias":
+        if self.primitive == "conv_backward_bias":
             return size * outputs
         inputs = prod(problem.x_shape) + (prod(problem.w_shape) if isinstance(problem, Conv | Linear) else 0)
-        if self.op == "conv_int8":
+        if self.primitive == "conv_int8":
             return inputs + outputs * (1 if "scale" in options and options.get("out_dtype") != "f32" else 4)
         return size * (inputs + outputs) + outputs * bool(options.get("indices"))

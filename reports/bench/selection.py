@@ -24,7 +24,7 @@ class Selection:
     def apply(self, rows: Iterable[BenchRow], all_threads: int) -> list[BenchRow]:
         chosen: dict[str, BenchRow] = {}
         for row in rows:
-            if self.batch_size is not None:
+            if self.batch_size is not None and hasattr(row.workload.problem, "batch"):
                 problem = replace(row.workload.problem, batch=self.batch_size)
                 row = replace(row, workload=replace(row.workload, problem=problem))
             for threads in self.threads or (row.threads or all_threads,):
@@ -34,8 +34,9 @@ class Selection:
         return list(chosen.values())
 
     def _admits(self, row: BenchRow) -> bool:
-        dtype = "int8" if row.op == "conv_int8" else row.dtype
-        pairs = ((row.op, self.ops), (dtype, self.dtypes), (row.family, self.families))
+        dtype = "int8" if row.primitive == "conv_int8" else row.dtype
+        op = row.op if row.op in self.ops else row.primitive
+        pairs = ((op, self.ops), (dtype, self.dtypes), (row.family, self.families))
         text = f"{row.workload.name} {row.name}"
         return all(not wanted or value in wanted for value, wanted in pairs) and all(
             word in text for word in self.words

@@ -1,0 +1,118 @@
+"""Drawing named sizes: at and beside the edges of tiles, under a budget; and the large problems."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+
+from ..model.choices import Choices
+from ..model.geometry import Large, Sizes
+
+Allowed = Mapping[str, Sequence[int]]
+Cost = Callable[[Sizes], int]
+
+_TILES = (4, 8, 16, 16, 32, 32, 64, 64, 96, 128, 128)
+_POWERS = (192, 256, 256, 384, 512, 1024, 2048, 4096)
+_BUDGETS = {6_000: 62, 40_000: 32, 250_000: 6}  # in elements
+_FEW_CHOICES = 16
+_LONG, _LONGEST = 4096, 2**17
+
+
+def usual(choose: Choices, allowed: Allowed, inner: Sequence[str], cost: Cost, effort: float) -> Sizes:
+    """A budget trims all but one or two sizes, so that those can be large in almost every case."""
+    sizes = {name: _size(choose, own, name in inner) for name, own in allowed.items()}
+    if len(names := [name for name in allowed if allowed[name][1:]]) > 1 and choose.chance(12):
+        one, other = choose.pick(names), choose.pick(names)  # square problems have paths of their own
+        sizes[one] = _at_most(allowed[one], sizes[other])
+    kept = {choose.pick(names) for _ in range(2)} if names else set()
+    budget = choose.weighted(_BUDGETS) * effort
+    while cost(sizes) > budget:
+        # The narrowest sizes are spared for as long as possible: at 1, an axis tests nothing.
+        for floor, spared in ((3, kept), (130, set()), (2, kept), (1, kept), (1, set())):
+            if larger := [
+                key for key in names if sizes[key] > max(floor, allowed[key][0]) and key not in spared
+            ]:
+                key = choose.pick(larger)
+                smaller = choose.between(max(floor, sizes[key] // 8), max(floor, sizes[key] // 2))
+                sizes[key] = _at_most(allowed[key], smaller)
+                break
+        else:
+            break
+    return sizes
+
+
+def _size(choose: Choices, allowed: Sequence[int], is_inner: bool) -> int:
+    if len(allowed) <= _FEW_CHOICES:
+        return choose.pick(allowed)
+    if allowed[0] == 0 and choose.chance(3):
+        return 0
+    kinds = {"few": 16, "some": 22, "tile": 34, "many": 14, "power": 10, "any": 4}
+    match choose.weighted(kinds if is_inner else kinds | {"few": 200, "some": 50}):
+        case "few":
+            size = choose.between(1, 4)
+        case "some":
+            size = choose.between(1, 20)
+        case "tile":
+            size = choose.near(_TILES)
+        case "many":
+            size = choose.between(17, 200)
+        case "power":
+            size = choose.near(_POWERS)
+        case _:
+            size = choose.up_to(5000)
+    # Counted from the least that is allowed, where the size itself is not.
+    return (
+        _at_most(allowed, size) if allowed[0] <= size <= allowed[-1] else allowed[(size - 1) % len(allowed)]
+    )
+
+
+def _at_most(allowed: Sequence[int], size: int) -> int:
+    """Or else the least."""
+    return allowed[max(bisect_right(allowed, size) - 1, 0)]
+
+
+def within(sizes: Sizes, allowed: Allowed, cost: Cost, budget: int) -> Sizes:
+    """Halves the largest size again and again; but a long axis only when the others are spent."""
+    sizes = dict(sizes)
+    while cost(sizes) > budget:
+        free = [name for name in allowed if sizes[name] > max(allowed[name][0], 1)]
+        if not free:
+            break
+        name = max([each for each in free if sizes[each] < _LONG] or free, key=sizes.__getitem__)
+        sizes[name] = _at_most(allowed[name], sizes[name] // 2)
+    return sizes
+
+
+def large_kinds(allowed: Allowed, inner: Sequence[str]) -> list[Large]:
+    def few(choose: Choices) -> Sizes:
+        return {
+            name: choose.pick(own)
+            if len(own) <= _FEW_CHOICES
+            else choose.between(1, 9 if name in inner else 3)
+            for name, own in allowed.items()
+        }
+
+    def all_large(choose: Choices) -> Sizes:
+        return few(choose) | {
+            name: choose.near((256, 384, 512)) if choose.chance(40) else choose.between(129, 600)
+            for name in inner
+        }
+
+    def whole_tiles(choose: Choices) -> Sizes:
+        tile = choose.pick((128, 64, 256))
+        return few(choose) | {name: tile * choose.pick((1, 2, 4)) for name in inner}
+
+    def two_long(choose: Choices) -> Sizes:
+        first = choose.below(len(inner))
+        pair = inner[first], inner[(first + 1 + choose.below(max(len(inner) - 1, 1))) % len(inner)]
+        return few(choose) | {name: choose.near((512, 1024)) + choose.pick((0, 0, 76)) for name in pair}
+
+    def long(name: str) -> Large:
+        def draw(choose: Choices) -> Sizes:
+            base = choose.pick((2**16, 2**16, 2**15, 2**13))
+            size = _LONGEST if choose.chance(50) else base + choose.pick((1, 64, choose.between(2, 3000)))
+            return few(choose) | {name: size}
+
+        return Large(f"a long {name} axis", draw, 2 if name in inner else 1)
+
+    kinds = [Large("all axes large", all_large, 2), Large("whole tiles", whole_tiles)]
+    kinds += [Large("two long axes", two_long)] * (len(inner) > 2)
+    return [*(long(name) for name, own in allowed.items() if own[-1] >= _LONG), *kinds]

@@ -1,0 +1,48 @@
+"""From a list's named sizes to the problems of the operations that have such sizes."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ...problems import Named, Workload
+from ..errors import GateError
+from ..model.operation import Operation
+from .geometry import Axes
+from .signature import BATCH_AXES
+from .words import value_of
+
+
+def resolved(workloads: Iterable[Workload], ops: Iterable[Operation]) -> Iterator[Workload]:
+    """Any other workload stays as it is."""
+    geometries = [(op, op.geometry) for op in ops if isinstance(op.geometry, Axes)]
+    for workload in workloads:
+        if not isinstance(workload.problem, Named):
+            yield workload
+            continue
+        asked = [each for each in geometries if workload.op in (None, each[0].name, each[0].family)]
+        found = [own for op, geometry in asked if (own := _own(workload, op, geometry))]
+        if not found:
+            offers = dict.fromkeys(
+                f"{op.family} takes sizes as in {geometry.plainest}" for op, geometry in asked
+            )
+            raise GateError(
+                f"no kernel has the sizes and options {workload.problem}; "
+                f"{'; '.join(offers) or 'named sizes are for operations that have a signature'}"
+            )
+        yield from found
+
+
+def _own(workload: Workload, op: Operation, geometry: Axes) -> Workload | None:
+    assert isinstance(workload.problem, Named)
+    words = dict(workload.problem.words)
+    options = {name: value_of(words.pop(name)) for name in op.keywords if name in words}
+    if not all(
+        name in geometry.dimensions and word.isdecimal() and len(word) < 13 for name, word in words.items()
+    ):
+        return None
+    sizes = {name: int(word) for name, word in words.items()}
+    fitted = geometry.nearest(sizes, None)
+    # What has only one size may be left out, and so may the batch axes.
+    is_open = any(geometry.allowed(name)[1:] for name in fitted.keys() - sizes.keys() - {*BATCH_AXES})
+    if is_open or not sizes.items() <= fitted.items():
+        return None
+    return replace(workload, problem=geometry.exactly(fitted), op=op.name, options=tuple(options.items()))

@@ -1,0 +1,37 @@
+"""Lists of named sizes and options: "rows=8,width=4096 rows=1,width=64,eps=1e-6,dtype=bf16"."""
+
+import re
+
+from ..dtypes import FLOATS
+from ..errors import ProblemError
+from ..named import Named
+from ..workload import Workload
+from .problem_list import Collector, located
+from .text import Text
+
+START = re.compile(r"[A-Za-z][\w.]*=")
+_PAIR = re.compile(r"([A-Za-z][\w.]*)=(\([^()]*\)|[^,=()]+)(?:,|$)")
+
+
+def read(text: Text, found: Collector) -> bool:
+    """Returns whether the text is such a list."""
+    lines = ((number, line.partition("#")[0].strip()) for number, line in text.lines())
+    is_list = False
+    for number, line in (each for each in lines if each[1]):
+        if not (is_list := is_list or bool(START.match(line))):
+            break
+        with located(text.place(number)):
+            if found.batch_size is not None:
+                raise ProblemError("named sizes have no batch to replace; leave the batch size out")
+            found.add(map(_workload, re.sub(r"\s*,\s*", ",", line).replace(";", " ").split()))
+    return is_list
+
+
+def _workload(entry: str) -> Workload:
+    words = dict(_PAIR.findall(entry))
+    if _PAIR.sub("", entry):
+        raise ProblemError(f"cannot read {entry[:80]!r}; write it as in rows=8,width=4096")
+    op, dtype = words.pop("op", None), words.pop("dtype", None)
+    if dtype not in (None, *FLOATS):
+        raise ProblemError(f"dtype is {dtype[:40]!r}; give one of {', '.join(FLOATS)}")
+    return Workload(Named(tuple(words.items())), op, dtype)
