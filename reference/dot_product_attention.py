@@ -49,6 +49,8 @@ def attention(
       before it or more than `right` after it.
     - mask broadcasts to (B, H, Lq, Lk). A boolean one is True where a key is seen; any other is added.
     - A query that sees no key gives 0, and a log-sum-exp of -inf.
+    - NaN or infinity at a key that is hidden in another way than by lengths spreads here, as 0 * NaN does.
+      A kernel that skips hidden tiles does not spread it, and is not wrong.
     - The log-sum-exp is natural, and (B, H, Lq). A kernel returns it in float32, and y in q's type.
     """
     keys = _Keys.of(q, k, v, causal, align, mask, window, lengths)
