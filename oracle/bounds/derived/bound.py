@@ -12,9 +12,9 @@ from ...model.call import Call
 from ..bound import Admissible, Bound, magnitude
 from ..contracts import ALLOWANCES, ONLY, STRICT, TELLING, Contract
 from ..multilinear import FALSE_ALARM
-from ..rounding import LARGEST, nearest, round_ends, smallest_normal
+from ..rounding import LARGEST, SMALLEST_NORMAL, nearest, round_ends, smallest_normal
 from .arithmetic import F32, Arithmetic, is_float, using
-from .refusal import Unplaced
+from .refusal import Refusal
 from .uncertain import Facts, Uncertain, given, lift
 
 _SUMS = 2**10  # that one output may depend on, for the union of their chances
@@ -59,8 +59,8 @@ class Derived(Bound):
             from .tensors import run_on_tensors
 
             return run_on_tensors(self.definition, positional, operands, call.options)
-        except Unplaced as error:
-            raise GateError(f"{self._place}: {error}") from None
+        except Refusal as error:
+            raise GateError(str(error) if error.is_placed else f"{self._place}: {error}") from None
         except ValueError as error:
             # NumPy reports a failure to convert an element as its own error.
             raise error.__cause__ if isinstance(error.__cause__, GateError) else error from None
@@ -102,19 +102,8 @@ class Derived(Bound):
 
     @np.errstate(all="ignore")
     def is_too_wide(self, contract: Contract) -> bool:
-        """Whether, in some output, zeros or the negation would pass for most values that are not 0."""
-        for x, allowed in zip(self.results(contract), self.admissible(contract), strict=True):
-            if isinstance(x, Uncertain):
-                # Zeros are right where the value is too small for the output's type, or lost in its terms.
-                is_free = np.isinf(x.radius)
-                matters = is_free | np.isfinite(x.value) & ((allowed.low != 0) | (allowed.high != 0))
-                matters &= is_free | (np.abs(x.value) + x.radius > 4 * smallest_normal(F32))
-                is_loose = (allowed.low <= 0) & (allowed.high >= 0) if is_float(x.dtype) else x.radius > 0
-                if 2 * np.count_nonzero(is_loose & matters) > np.count_nonzero(matters) and not (
-                    _stands_out(x, allowed)
-                ):
-                    return True
-        return False
+        """Whether zeros, or the negation, would pass for most of some output."""
+        return any(map(_is_too_wide, self.results(contract), self.admissible(contract)))
 
     def short_of_a_term(self) -> Array:
         """A reference's terms are not known, so this is a result that is off by a quarter."""
@@ -132,10 +121,19 @@ class Derived(Bound):
         return np.clip(np.nan_to_num(errors, posinf=0, neginf=0), -1, 1).astype(np.float32)
 
 
-def _stands_out(x: Uncertain, allowed: Admissible) -> bool:
-    """Whether a few large values, which are held tightly, carry the output, as in a sharp softmax."""
-    is_held = (allowed.low > 0) | (allowed.high < 0)
-    return bool(magnitude(x.value)[is_held].sum() > 2 * x.radius.sum())
+def _is_too_wide(x: Any, allowed: Admissible) -> bool:
+    if not isinstance(x, Uncertain) or x.is_exact:
+        return False
+    if not is_float(x.dtype):
+        return 2 * np.count_nonzero(x.radius) > x.size
+    # Zeros are right where a value is too small for the output's type.
+    size = np.abs(x.value)
+    matters = ((allowed.low != 0) | (allowed.high != 0)) & (size + x.radius > 4 * SMALLEST_NORMAL)
+    is_loose = matters & (allowed.low <= 0) & (allowed.high >= 0)
+    if 2 * np.count_nonzero(is_loose) <= np.count_nonzero(matters):
+        return False
+    # A few values that are large and tightly held may carry the output, as in a sharp softmax.
+    return bool(size[~is_loose & np.isfinite(size)].sum() <= 2 * x.radius.sum())
 
 
 def _listed(shapes: list[Any]) -> str:

@@ -67,7 +67,9 @@ def multiply(x: Any, y: Any) -> Uncertain:
     if not (a.facts.is_tame and b.facts.is_tame):
         free = np.isinf(a.value) & _may_be_zero(b) | np.isinf(b.value) & _may_be_zero(a)
     grid = multiplied(a.facts.grid, b.facts.grid)
-    return step(np.multiply, (a, b), value, radius + U * size + _underflow(size), seen_dtype(x, y), grid, free)
+    return step(
+        np.multiply, (a, b), value, radius + U * size + _underflow(size), seen_dtype(x, y), grid, free
+    )
 
 
 @rule("square")

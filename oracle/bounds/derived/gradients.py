@@ -1,6 +1,7 @@
 """The definition of a gradient, from autograd."""
 
 from collections.abc import Callable, Sequence
+from inspect import signature
 from typing import Any
 
 
@@ -34,8 +35,8 @@ def gradient_of(reference: Callable[..., Any], differentiable: Sequence[int]) ->
 
 
 def _arity(reference: Callable[..., Any]) -> int:
-    from inspect import signature
-
     parameters = signature(reference).parameters.values()
-    positional = (each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD))
+    positional = (
+        each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+    )
     return sum(each.default is each.empty for each in positional)

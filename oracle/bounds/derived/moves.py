@@ -45,7 +45,9 @@ def _join(function: Callable[..., Any], parts: Any, *arguments: Any, **options: 
         np.asarray(function(arrays, *arguments, **options), order="C")
         for arrays in ([x.value for x in xs], [x.radius for x in xs])
     )
-    return Uncertain(value, radius, reduce(Facts.joined, (x.facts for x in xs), xs[0].facts), seen_dtype(*parts))
+    return Uncertain(
+        value, radius, reduce(Facts.joined, (x.facts for x in xs), xs[0].facts), seen_dtype(*parts)
+    )
 
 
 def _filled(x: Uncertain, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
@@ -63,9 +65,15 @@ def copy(x: Any, order: Any = None) -> Uncertain:
 
 
 RULES.update({each.__name__: partial(_move, each) for each in _MOVES})
-RULES.update({f".{name}": partial(_move, getattr(np.ndarray, name)) for name in ("reshape", "transpose", "flatten")})
-RULES.update({each.__name__: partial(_split, each) for each in (np.split, np.array_split, np.hsplit, np.vsplit)})
-RULES.update({each.__name__: partial(_join, each) for each in (np.concatenate, np.stack, np.hstack, np.vstack)})
+RULES.update(
+    {f".{name}": partial(_move, getattr(np.ndarray, name)) for name in ("reshape", "transpose", "flatten")}
+)
+RULES.update(
+    {each.__name__: partial(_split, each) for each in (np.split, np.array_split, np.hsplit, np.vsplit)}
+)
+RULES.update(
+    {each.__name__: partial(_join, each) for each in (np.concatenate, np.stack, np.hstack, np.vstack)}
+)
 RULES.update(
     full_like=_filled,
     zeros_like=lambda x, dtype=None, *, shape=None: _filled(x, 0, dtype, shape=shape),
@@ -87,14 +95,19 @@ def getitem(x: Uncertain, index: Any) -> Any:
 
 @rule("setitem")
 def setitem(x: Uncertain, index: Any, values: Any) -> None:
-    if isinstance(index, Uncertain) and index.dtype == bool and index.shape == x.shape and not np.ndim(values):
+    if (
+        isinstance(index, Uncertain)
+        and index.dtype == bool
+        and index.shape == x.shape
+        and not np.ndim(values)
+    ):
         index, values = ..., np.where(index, values, x)
     index, new = _plain(index), lift(values)
     x.value[index], x.radius[index] = new.value, new.radius
     is_replaced = index is ... and x.value.base is None
     facts = new.facts if is_replaced else x.facts.joined(new.facts)
     x.facts.grid, x.facts.is_certain, x.facts.is_tame = facts.grid, facts.is_certain, facts.is_tame
-    x.facts.is_computed, x.candidates = facts.is_computed, None
+    x.facts.is_computed, x.facts.summed, x.candidates = facts.is_computed, 0, None
 
 
 @rule(".fill")

@@ -79,16 +79,25 @@ def _terms(a: _Factor, b: _Factor, total: Array) -> Terms:
     if a.most.shape[-1] <= FEW:
         return Terms(count, count * count)
     lost = count * np.fmin(2 * U * total / (typical_left * typical_right.mT), 1)
-    return Terms(count, np.minimum(left.ties, right.ties.mT), lost + left.drift + np.matrix_transpose(right.drift))
+    return Terms(
+        count, np.minimum(left.ties, right.ties.mT), lost + left.drift + np.matrix_transpose(right.drift)
+    )
 
 
 def _undecided(a: _Factor, b: _Factor) -> Array | bool:
-    """The outputs that meet an unbounded factor, or an infinity times what may be 0."""
+    """The outputs that meet an unbounded factor, or where all that is not finite is weighted by about 0.
+
+    A kernel may skip such terms, as attention does with masked blocks.
+    """
     free: Array | bool = False if a.wild is None else a.wild.any(-1, keepdims=True)
     if not b.x.facts.is_tame and a.radius is not None:
-        vanishes = (a.most > 0) & (a.size <= a.radius + (a.narrow.least if a.narrow else 0))
-        free = free | (vanishes.astype(np.float32) @ np.isinf(b.x.value).astype(np.float32).mT > 0)
+        vanishes = np.isfinite(a.x.value) & (a.size <= a.radius + (a.narrow.least if a.narrow else 0))
+        free = free | _meet(vanishes, ~np.isfinite(b.x.value)) & ~_meet(~vanishes, np.isnan(b.x.value))
     return free
+
+
+def _meet(left: Array, right: Array) -> Array:
+    return left.astype(np.float32) @ right.astype(np.float32).mT > 0
 
 
 def _product(x: Uncertain, y: Uncertain) -> Uncertain:
@@ -114,7 +123,9 @@ def _product(x: Uncertain, y: Uncertain) -> Uncertain:
         is_bare = x.facts.is_certain and y.facts.is_certain
         span = total.max(initial=0) if is_bare else terms.count.max(initial=0) * a.grid.span * b.grid.span
         grid = exact_sum(a.grid.quantum * b.grid.quantum, float(span))
-    return result(value, radius, seen_dtype(x, y), grid, free)
+    product = result(value, radius, seen_dtype(x, y), grid, free)
+    product.facts.summed = x.shape[-1] * (not current().rounds_each_step)
+    return product
 
 
 @rule("matmul")
@@ -130,7 +141,9 @@ def tensordot(x: Any, y: Any, axes: Any = 2) -> Any:
     a, b = lift(x), lift(y)
     summed = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else axes
     left, right = list(ascii_letters[: a.ndim]), list(ascii_letters[a.ndim : a.ndim + b.ndim])
-    for i, j in zip(normalize_axis_tuple(summed[0], a.ndim), normalize_axis_tuple(summed[1], b.ndim), strict=True):
+    for i, j in zip(
+        normalize_axis_tuple(summed[0], a.ndim), normalize_axis_tuple(summed[1], b.ndim), strict=True
+    ):
         right[j] = left[i]
     kept = "".join(each for each in left + right if (each in left) != (each in right))
     return _contracted(a, "".join(left), b, "".join(right), kept)

@@ -112,7 +112,9 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     contract = current().contract - {"only"}
     ends = rounding(*x.limits(), dtype, contract if dtype.itemsize == 2 else contract - {"truncate"})
     low, high = (np.asarray(each, np.float64) for each in ends)
+    # A format without infinities overflows to NaN in some libraries, and saturates in others.
+    free = is_free(x) | (np.isnan(low) | np.isnan(high)) & ~np.isnan(x.value)
+    low, high = np.where(free, -np.inf, low), np.where(free, np.inf, high)
     if np.array_equal(low, high):
         return given(low.astype(dtype))
-    low, high = np.where(is_free(x), -np.inf, low), np.where(is_free(x), np.inf, high)
     return spanning(low, high, Facts(is_computed=False), dtype)

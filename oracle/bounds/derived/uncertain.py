@@ -1,7 +1,7 @@
 """An array that says, for each element, where a right kernel's value may lie."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any, NoReturn, TypeVar
 
@@ -44,6 +44,7 @@ class Facts:
     is_certain: bool = False  # the radius is 0
     is_tame: bool = True  # nothing is NaN, infinite, unbounded or too large for float32
     is_computed: bool = True  # and not yet rounded to the input's type
+    summed: int = 0  # the terms in each element, if this is a matrix product
 
     def joined(self, other: "Facts") -> "Facts":
         return Facts(
@@ -105,7 +106,7 @@ class Uncertain(NDArrayOperatorsMixin):
     def moved(self, move: Callable[[Array], Array]) -> "Uncertain":
         value, facts = np.asarray(move(self.value)), self.facts
         if not np.may_share_memory(value, self.value):
-            facts = facts.joined(facts)
+            facts = replace(facts)
         return Uncertain(value, move(self.radius), facts, self.dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -217,7 +218,7 @@ def lift(x: Any) -> Uncertain:
         value = constant.value
         if (rounds := np.isfinite(value) & (value != value.astype(np.float32))).any():
             constant.radius = np.where(rounds, 2 * U * np.abs(value), 0.0)
-            constant.facts.is_certain = False
+            constant.facts.is_certain, constant.facts.is_computed = False, True
     return constant
 
 
