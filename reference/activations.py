@@ -4,7 +4,6 @@ from collections.abc import Callable
 from math import pi, sqrt
 
 import numpy as np
-from scipy.special import erf
 
 from ..problems import Array, ProblemError, check_choice
 from .arguments import pair, widened
@@ -16,6 +15,8 @@ Clamp = tuple[float | None, float | None] | None
 @quietly
 def gelu(x: Array) -> Array:
     """x times the standard normal distribution's share below x."""
+    from scipy.special import erf  # here, since it would nearly double the time to import the reference
+
     x = widened("x", x)
     y: Array = 0.5 * x * (1 + erf(x / sqrt(2)))
     return y
