@@ -197,7 +197,8 @@ def arguments(case: Case, call: Call) -> tuple[tuple[Array, ...], dict[str, Any]
     """What a function is called with: the operands in their layouts, the geometry and the options in use."""
     arrays = {name: lay_out(case.layouts[name], array) for name, array in call.arrays.items()}
     positional = tuple(arrays.pop(name) for name in call.operation.positional)
-    return positional, call.operation.fixed_by(call.problem) | call.options | arrays
+    options = {name: value for name, value in call.options.items() if name in call.operation.keywords}
+    return positional, call.operation.fixed_by(call.problem) | options | arrays
 
 
 def _call_from(op: Operation, arrays: Sequence[Any], options: dict[str, Any]) -> Call:

@@ -1,5 +1,6 @@
 """How a kernel tells the gate what it takes."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 ATTRIBUTE = "__kernelgate_supports__"
 IMPLEMENTS = "__kernelgate_implements__"
+MARKS = "__kernelgate_marks__"  # in a module: where its top level has used `implements`
 
 
 def supports(**declaration: Any) -> Callable[[Function], Function]:
@@ -50,8 +52,13 @@ def implements(operation: Any) -> Callable[[Function], Function]:
             "or a reference that is decorated with @kernelgate.operation"
         )
 
+    caller = sys._getframe(1)
+    place = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
+    if caller.f_locals is caller.f_globals:
+        caller.f_globals.setdefault(MARKS, []).append(place)
+
     def mark(function: Function) -> Function:
-        setattr(function, IMPLEMENTS, (*getattr(function, IMPLEMENTS, ()), operation))
+        setattr(function, IMPLEMENTS, (*getattr(function, IMPLEMENTS, ()), (operation, place)))
         return function
 
     return mark

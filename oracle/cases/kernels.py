@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
-from ..declaration import IMPLEMENTS
+from ..declaration import IMPLEMENTS, MARKS
 from ..errors import GateError
 from ..generic.declare import Declared
 from ..generic.transport import packed
@@ -42,17 +42,23 @@ def kernels_of(backend: Any) -> dict[str, Kernel]:
     }
     seen = set()
     for name, member in _members(backend).items():
-        for target in _targets(member) if id(member) not in seen else ():
+        for target, place in _targets(member) if id(member) not in seen else ():
             seen.add(id(member))
             try:
                 op = operation(target)
             except GateError as error:
-                raise GateError(f"{name} implements {error}, or what kernelgate.operation returns") from None
+                raise GateError(f"{place}: {error}, or what kernelgate.operation returns") from None
             if isinstance(target, str) and target == name:
                 kernels[name] = Kernel(getattr(backend, name), op, None)
             else:
                 own = replace(op, name=f"{op.name}.{name}")
                 kernels[own.name] = Kernel(getattr(backend, name), own, target)
+    found = {place for member in _members(backend).values() for _, place in _targets(member)}
+    if lost := [place for place in _members(backend).get(MARKS, ()) if place not in found]:
+        raise GateError(
+            f"{lost[0]}: this kernel would go unchecked, since no name in the module leads to it; "
+            "give it a name of its own, and put @kernelgate.implements above its other decorators"
+        )
     return kernels
 
 

@@ -42,6 +42,8 @@ def case_for(
     for name, value in options:
         if name in op.keywords and (value is not None or op.has_signature):
             draft[name] = op.keywords[name].describe(value)
+        elif op.has_signature and name in op.settings:
+            draft[name] = op.settings[name].describe(value)
         elif all(name not in each.keywords for each in OPERATIONS.values()):
             raise GateError(f"the gate cannot vary the option {name}")
     if draft.get("out_dtype") == dtype and op.keywords["out_dtype"].role == "extra":
@@ -57,13 +59,19 @@ def case_of(
     layout: str = "first",
     capability: Capability | None = None,
 ) -> Case:
-    """`layout` applies where the workload names none. So do a kernel's options, where there is a signature."""
+    """`layout` applies where the workload names none. So do a kernel's options, given a signature."""
     layout = workload.layout.removeprefix("channels_") if workload.layout else layout
     layouts = {f"{name}.layout": layout for name in operation(op).tensors}
     case = case_for(operation(op), dtype, workload.problem, workload.options, seed=seed, **layouts)
     if capability and case.operation.has_signature:
         taken, stated = capability.conform(case), dict(workload.options)
-        return case.but({name: taken[name] for name in case.operation.keywords if name not in stated})
+        return case.but(
+            {
+                name: taken[name]
+                for name in (each.name for each in case.operation.options)
+                if name not in stated
+            }
+        )
     return case
 
 
@@ -101,5 +109,8 @@ def telling_cases(
 
 def listed_problem(case: Case) -> Case:
     """What all the cases of one listed problem share."""
-    told = {name: case[name] for name in case.operation.keywords}
+    op = case.operation
+    told = {
+        name: case[name] for name in (*op.keywords, *(each.name for each in op.options if op.has_signature))
+    }
     return Case.of(case.operation, told | {"dtype": case.dtype, "problem": case.problem})

@@ -12,7 +12,8 @@ from .calls import call_of
 from .data import Operands
 from .description import Description, Operand
 from .formats import dtype_of
-from .geometry import Axes, stated
+from .geometry import Axes
+from .narrowing import narrowed
 from .words import word_of
 
 
@@ -49,7 +50,10 @@ def assemble(description: Description) -> Operation:
         terms=lambda _: 1,
         data=Operands(description, geometry).data(),
         bound=Bounds(description, geometry),
-        options=(*map(_switch, optional), *(_option(description, name) for name in description.options)),
+        options=(
+            *map(_switch, optional),
+            *(_option(description, geometry, name) for name in description.options),
+        ),
         optional=tuple(map(operand, optional)),
         dtypes=description.dtypes,
         call_of=partial(call_of, description, geometry),
@@ -71,26 +75,24 @@ def _switch(operand: Operand) -> Setting:
     )
 
 
-def _option(description: Description, name: str) -> Setting:
+def _option(description: Description, geometry: Axes, name: str) -> Setting:
     """A case holds the word for each value."""
     words = [word_of(each) for each in description.options[name]]
 
-    def narrowed(capability: Capability) -> list[str]:
-        own = stated(capability, "options", name)
-        return [word_of(each) for each in (own if isinstance(own, list | range) or own == () else [own])]
-
     def draw(choose: Choices, _: Draft, capability: Capability) -> str:
-        return choose.pick(narrowed(capability) or words)
+        return choose.pick(narrowed(capability, name) or words)
 
-    def fit(word: str, _: Draft, capability: Capability) -> str:
-        allowed = narrowed(capability)
+    def fit(word: str, draft: Draft, capability: Capability) -> str:
+        if name in description.shaping:
+            return word_of(geometry.chosen(geometry.sizes(draft["problem"]))[name])
+        allowed = narrowed(capability, name)
         return word if not allowed or word in allowed else allowed[0]
 
     return Setting(
         name,
         word_of(description.defaults[name]),
         dict.fromkeys(words, 1),
-        role="option",
+        role="gate" if name in description.unspoken else "option",
         also=None,
         draw=draw,
         fit=fit,

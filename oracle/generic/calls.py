@@ -29,7 +29,7 @@ def call_of(
     sizes = _solved(
         description, geometry, operands, {name: given[name] for name in description.told if name in given}
     )
-    problem = geometry.exactly(sizes)
+    problem = geometry.exactly(sizes | geometry.choices(given))
     extents = geometry.extents(problem)
     for name, array in operands.items():
         if array.shape != geometry.shape(name, extents):

@@ -124,7 +124,7 @@ class Operands:
         description, kind = self._description, case["data"]
         sizes = self._geometry.extents(case.problem)
         options = {name: value_of(case[name]) for name in description.options}
-        options |= {name: sizes[name] for name in description.told}
+        options |= self._geometry.chosen(sizes) | {name: sizes[name] for name in description.told}
         draw = Draw(Stream(case["seed"]), sizes, options, {}, case.dtype, kind)
         given = [each for each in description.operands if each.name in case.layouts]
         forms = {

@@ -2,25 +2,21 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, update_wrapper
-from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from ...problems import FLOATS
 from ..errors import GateError
+from .consistency import check
 from .description import Definition, Description, Input, Operand, Output, Result
-from .signature import Term, parse
+from .libraries import home_of, libraries_of
+from .signature import Term, allowed_sizes, parse
 from .words import sample, value_of, word_of
 
 if TYPE_CHECKING:
     from ..model.operation import Operation
 
-_RESERVED = (
-    "calls", "changed", "data", "dtype", "op", "out", "part", "path", "placement", "problem", "seed",
-    "special", "special_in", "team", "thin", "threads",
-)  # fmt: skip
-_LIBRARIES = ("numpy", "torch")
 _EMPTY = inspect.Parameter.empty
 
 
@@ -57,6 +53,7 @@ def operation(
     *,
     sizes: Mapping[str, Any] | None = None,
     options: Mapping[str, Any] | None = None,
+    variants: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Input | str] | None = None,
     outputs: Mapping[str, Output | str] | None = None,
     dtypes: Sequence[str] = FLOATS,
@@ -71,8 +68,9 @@ def operation(
     """Makes an operation of a reference in plain NumPy or plain torch. See docs/your-own-operation.md.
 
     signature: each tensor's axes, as in "... rows (heads d), w: d -> ... rows".
-    sizes: for a dimension, an int, a list, a range, or a function of other dimensions.
+    sizes: for a dimension, an int, a list, a range, or a function of other dimensions and of options.
     options: for a keyword of the reference, a list of values or a Hypothesis strategy.
+    variants: the same, for what only the operands show, such as a format. No function is given these.
     inputs, outputs: for a tensor, an `Input` or `Output`; or a dtype's name, or "positive".
     library: "numpy" or "torch", where the reference does not show which.
     independent: dimensions along which a large call may be cut, as "..." always may.
@@ -83,7 +81,7 @@ def operation(
     """
     caller = sys._getframe(1)
     place = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
-    imported = {_library_of(value) for value in caller.f_globals.values()}
+    imported = {home_of(value) for value in caller.f_globals.values()}
     if callable(signature):
         raise GateError(f'{place}: give a signature, as in @kernelgate.operation("rows width -> rows width")')
 
@@ -97,18 +95,20 @@ def operation(
             dimensions = {each for term in (*given, *returned) for each in term.dimensions} | {*stated}
             told = tuple(each for each in parameters if each in dimensions and each not in (options or ()))
             values = {key: _values(key, each) for key, each in (options or {}).items()}
+            hidden = {key: _values(key, each) for key, each in (variants or {}).items()}
             operands = _operands(given, parameters, {*told, *values}, inputs or {})
             description = Description(
-                name=own, place=place, definition=_definition(reference, parameters, operands),
-                libraries=_libraries(library, reference, imported), operands=operands,
-                results=_results(returned, outputs or {}), told=told, options=values,
+                name=own, place=place, definition=_definition(reference, parameters, operands, hidden),
+                libraries=libraries_of(library, reference, imported), operands=operands,
+                results=_results(returned, outputs or {}), told=told, options=values | hidden,
                 allowed={key: _allowed(key, each) for key, each in stated.items() if not callable(each)},
                 computed={key: each for key, each in stated.items() if callable(each)},
-                defaults=_defaults(values, parameters), dtypes=tuple(dtypes),
+                defaults=_defaults(values, parameters) | {key: each[0] for key, each in hidden.items()},
+                unspoken=tuple(hidden), dtypes=tuple(dtypes),
                 independent=tuple(independent.split()), work=tuple(work.split()), data=dict(data or {}),
                 finish=finish, explain=explain,
             )  # fmt: skip
-            _check(description, parameters)
+            check(description, parameters)
         except GateError as error:
             raise GateError(f"{place}: {own}: {error}") from None
         return Declared(description, reference)
@@ -172,14 +172,17 @@ def _holdings(kind: Any, names: list[str], given: Mapping[str, Any]) -> dict[str
 
 
 def _definition(
-    reference: Callable[..., Any], parameters: Mapping[str, inspect.Parameter], operands: Sequence[Operand]
+    reference: Callable[..., Any],
+    parameters: Mapping[str, inspect.Parameter],
+    operands: Sequence[Operand],
+    hidden: Iterable[str],
 ) -> Definition:
     by_name = [each.name for each in operands if not each.is_optional]
     for name, parameter in parameters.items():
         if by_name[:1] != [name] or parameter.kind == parameter.KEYWORD_ONLY:
             break
         by_name.pop(0)
-    ignored = {"threads", "out", *(each.name for each in operands)} - parameters.keys()
+    ignored = {"threads", "out", *(each.name for each in operands)} - parameters.keys() | {*hidden}
     return Definition(reference, tuple(by_name), frozenset(ignored))
 
 
@@ -202,90 +205,7 @@ def _defaults(values: Mapping[str, Any], parameters: Mapping[str, inspect.Parame
     }
 
 
-def allowed_sizes(given: Any) -> Sequence[int]:
-    """In rising order; none if `given` does not state sizes."""
-    if isinstance(given, range):
-        return given if given.step > 0 and given.start >= 0 else ()
-    values = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
-    return sorted(set(values)) if all(type(each) is int and each >= 0 for each in values) else ()
-
-
 def _allowed(name: str, given: Any) -> Sequence[int]:
     if not (sizes := allowed_sizes(given)):
         raise GateError(f"the size {name} is {given!r:.60}; give an int, a list of ints or a rising range")
     return sizes
-
-
-def _library_of(value: Any) -> str:
-    home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
-    return str(home or type(value).__module__).partition(".")[0]
-
-
-def _libraries(stated: str | None, reference: Callable[..., Any], imported: set[str]) -> tuple[str, ...]:
-    """The one that the reference names, or else those that its file imports."""
-    if stated not in (None, *_LIBRARIES):
-        raise GateError(f'library is {stated!r}; give "numpy" or "torch"')
-    named = {stated} if stated else {*map(_library_of, _used_by(reference, set()))}
-    return next(
-        tuple(name for name in _LIBRARIES if name in each) for each in (named, imported, {"numpy"})
-        if each & {*_LIBRARIES}
-    )  # fmt: skip
-
-
-def _used_by(function: Any, seen: set[int]) -> Iterator[Any]:
-    """Its globals and free variables, and those of the functions of its own module that it calls."""
-    if not inspect.isfunction(function := inspect.unwrap(function)) or id(function) in seen:
-        return
-    seen.add(id(function))
-    codes = [function.__code__]
-    for code in codes:
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-    names = {name for code in codes for name in code.co_names}
-    values = [function.__globals__.get(name, sys.modules.get(name)) for name in names]
-    for value in (*values, *inspect.getclosurevars(function).nonlocals.values()):
-        yield value
-        if getattr(value, "__module__", None) == function.__module__:
-            yield from _used_by(value, seen)
-
-
-def _check(description: Description, parameters: Mapping[str, inspect.Parameter]) -> None:
-    operands, dimensions = description.operands, {*description.dimensions, *description.computed}
-    tensors = [each.name for each in operands] + [each.name for each in description.results]
-    passed = {*(each.name for each in operands), *description.options, *description.told}
-    if missing := [
-        name for name, each in parameters.items() if each.default is _EMPTY and name not in passed
-    ]:
-        raise GateError(
-            f"the reference needs {missing[0]}, which is neither an input nor an option; "
-            f'add its axes to the signature, or its values as options={{"{missing[0]}": [...]}}'
-        )
-    if twice := [name for name in tensors if tensors.count(name) > 1 or name in description.options]:
-        raise GateError(f"{twice[0]} names two things; give one of them another name")
-    keywords = {"out"} & passed | passed - {each.name for each in operands if not each.is_optional}
-    if taken := keywords & {*_RESERVED}:
-        raise GateError(f"the gate itself uses the name {taken.pop()}; give that parameter another")
-    if operands[0].is_optional or description.results[0].holds.option:
-        raise GateError("the first input and the first output cannot be optional; put another first")
-    shown = {name for each in operands for name in each.term.dimensions} | {*description.told}
-    if unknown := dimensions - shown - description.computed.keys():
-        name = unknown.pop()
-        raise GateError(
-            f"no input has the axis {name}; correct its spelling, give the reference a keyword {name}, "
-            f'or compute it with sizes={{"{name}": lambda ...: ...}}'
-        )
-    in_use = {name for term in description.terms.values() for name in term.dimensions} | {*description.told}
-    mentioned = [
-        *(description.allowed.keys() - ({"batch_axes"} if description.has_batch else set())),
-        *description.computed, *description.independent, *description.work,
-        *(name for each in operands for name in f"{each.holds.index} {each.holds.length}".split()),
-        *(name for rule in description.computed.values() for name in _parameters(rule)),
-    ]  # fmt: skip
-    if unknown := {name for name in mentioned if not name.isdigit()} - in_use:
-        raise GateError(f"the signature has no axis {unknown.pop()}; use one of {', '.join(sorted(in_use))}")
-    if switches := {each.holds.option for each in description.results} - passed - {""}:
-        raise GateError(f"an output depends on {switches.pop()}, which is no option; add it to options")
-    if not description.dtypes or not {*description.dtypes} <= {*FLOATS}:
-        raise GateError(f"dtypes is {description.dtypes}; give some of {', '.join(FLOATS)}")
-    for each in operands:
-        if (ends := each.holds.between) and not (len(ends) == 2 and ends[0] <= ends[1]):
-            raise GateError(f"{each.name} lies between {ends}; give the least value and then the greatest")

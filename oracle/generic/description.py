@@ -1,5 +1,6 @@
 """All that an author says about an operation."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -100,6 +101,7 @@ class Description:
     told: tuple[str, ...]  # the dimensions that are also passed by name
     options: Mapping[str, tuple[Any, ...]]
     defaults: Mapping[str, Any]
+    unspoken: tuple[str, ...]  # the options that neither the reference nor a kernel is given
     dtypes: tuple[str, ...]
     independent: tuple[str, ...] = ()
     work: tuple[str, ...] = ()
@@ -122,6 +124,21 @@ class Description:
     @cached_property
     def has_batch(self) -> bool:
         return any(BATCH in term.axes for term in self.terms.values())
+
+    @cached_property
+    def arguments(self) -> dict[str, tuple[str, ...]]:
+        """Of the rule for each computed dimension."""
+        return {name: tuple(inspect.signature(rule).parameters) for name, rule in self.computed.items()}
+
+    @cached_property
+    def shaping(self) -> dict[str, tuple[Any, ...]]:
+        """The options on which a size depends. A problem holds the position of each one's value."""
+        used = {name for names in self.arguments.values() for name in names}
+        return {
+            name: tuple(dict.fromkeys((self.defaults[name], *values)))
+            for name, values in self.options.items()
+            if name in used
+        }
 
     def error(self, message: str) -> GateError:
         return GateError(f"{self.place}: {self.name}: {message}")

@@ -81,9 +81,9 @@ def within(sizes: Sizes, allowed: Allowed, cost: Cost, budget: int) -> Sizes:
     return sizes
 
 
-def large_kinds(allowed: Allowed, inner: Sequence[str]) -> list[Large]:
+def large_kinds(allowed: Allowed, inner: Sequence[str], extras: Callable[[Choices], Sizes]) -> list[Large]:
     def few(choose: Choices) -> Sizes:
-        return {
+        return extras(choose) | {
             name: choose.pick(own)
             if len(own) <= _FEW_CHOICES
             else choose.between(1, 9 if name in inner else 3)

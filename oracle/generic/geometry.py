@@ -1,10 +1,9 @@
 """The sizes of an operation that has a signature."""
 
-import inspect
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations_with_replacement
-from math import lcm, prod
+from math import prod
 from typing import Any
 
 from ...problems import Shape, Sized
@@ -12,36 +11,18 @@ from ...problems.limits import MAX_EXTENT
 from ..errors import GateError
 from ..model.capability import Capability
 from ..model.choices import Choices
-from ..model.geometry import Dimension, Geometry, Large, Rule, Sizes, listed
+from ..model.geometry import Dimension, Geometry, Large, Sizes
 from ..model.setting import Draft
 from . import draws
-from .declare import allowed_sizes
 from .description import Description
-from .signature import BATCH_AXES
+from .narrowing import common, narrowed, rules_for, stated
+from .signature import BATCH_AXES, allowed_sizes
+from .words import value_of, word_of
 
 _ANY, _RANKS = range(1, MAX_EXTENT), range(4)
-# The gate's own keywords of `supports`. A size or an option of such a name goes in sizes= or options=.
-_KEYWORDS = (
-    "dtypes",
-    "contract",
-    "layout",
-    "arrays",
-    "device",
-    "align",
-    "empty",
-    "finite",
-    "timeout",
-    "extreme",
-)
 _STEPS_AN_ELEMENT = 16  # a step of a product costs far less than an element of an intermediate
 MOST_HELD = 5 * 2**19  # elements, in tensors and the largest intermediate, that are bounded at once
 _MOST_UNCUT = 4 * MOST_HELD
-
-
-def stated(capability: Capability, group: str, name: str) -> Any:
-    """What a kernel has declared of a size or an option, by its own keyword or in its group; else ()."""
-    own = () if name in _KEYWORDS else capability.declared.get(name, ())
-    return capability.declared.get(group, {}).get(name, own)
 
 
 class Axes(Geometry):
@@ -50,6 +31,7 @@ class Axes(Geometry):
     def __init__(self, description: Description) -> None:
         self._description = description
         self._masks = [f"{each.name}.ones" for each in description.operands if each.holds.broadcast]
+        self._extras = [*self._masks, *(f"{name}.choice" for name in description.shaping)]
         self.dimensions = {
             name: Dimension(
                 f"{name}={{}}", self.allowed(name)[0], 2, f"{name} size", name * (name in description.told)
@@ -57,11 +39,11 @@ class Axes(Geometry):
             for name in (*BATCH_AXES[: self._ranks()[-1]], *description.dimensions)
         }
         self.plainest = self.write(self.problem(dict.fromkeys(description.dimensions, 1)))
-        self.rules = self._rules()
+        self.rules = rules_for(description, [*self.dimensions])
 
     def _ranks(self, capability: Capability | None = None) -> Sequence[int]:
         ranks = self._description.allowed.get("batch_axes", _RANKS) if self._description.has_batch else [0]
-        return self._narrowed("batch_axes", _common(ranks, range(len(BATCH_AXES) + 1)), capability)
+        return self._narrowed("batch_axes", common(ranks, range(len(BATCH_AXES) + 1)), capability)
 
     def allowed(self, name: str, capability: Capability | None = None) -> Sequence[int]:
         return self._narrowed(name, self._description.allowed.get(name, _ANY), capability)
@@ -69,11 +51,11 @@ class Axes(Geometry):
     def _narrowed(self, name: str, sizes: Sequence[int], capability: Capability | None) -> Sequence[int]:
         if capability is not None and capability.declared:
             if (own := stated(capability, "sizes", name)) != ():
-                sizes = _common(sizes, allowed_sizes(own))
+                sizes = common(sizes, allowed_sizes(own))
             if step := capability.declared.get("multiple_of", {}).get(name):
-                sizes = _common(sizes, range(0, MAX_EXTENT, step))
+                sizes = common(sizes, range(0, MAX_EXTENT, step))
             if name != "batch_axes" and not capability.declared.get("empty", True):
-                sizes = _common(sizes, _ANY)
+                sizes = common(sizes, _ANY)
         if not sizes:
             raise self._description.error(
                 f"supports() leaves {name} no size that the operation has; widen it"
@@ -89,11 +71,25 @@ class Axes(Geometry):
 
     def _completed(self, sizes: Sizes) -> Sizes:
         for name, rule in self._description.computed.items():
-            size = rule(**{each: sizes[each] for each in inspect.signature(rule).parameters})
+            known = sizes | self.chosen(sizes)
+            size = rule(**{each: known[each] for each in self._description.arguments[name]})
             if size < 0:
                 raise self._description.error(f"{name} comes to {size} at {sizes}; bound those in sizes=")
             sizes = sizes | {name: int(size)}
         return sizes
+
+    def chosen(self, sizes: Sizes) -> dict[str, Any]:
+        """The options on which sizes depend."""
+        shaping = self._description.shaping.items()
+        return {name: values[sizes.get(f"{name}.choice", 0) % len(values)] for name, values in shaping}
+
+    def choices(self, options: Mapping[str, Any]) -> Sizes:
+        """The inverse of `chosen`."""
+        shaping = {name: values for name, values in self._description.shaping.items() if name in options}
+        for name, values in shaping.items():
+            if options[name] not in values:
+                raise self._description.error(f"{name} is {options[name]!r:.60}; give one of {values}")
+        return {f"{name}.choice": values.index(options[name]) for name, values in shaping.items()}
 
     def shape(self, name: str, sizes: Sizes) -> Shape:
         """`sizes` are a problem's extents."""
@@ -103,7 +99,7 @@ class Axes(Geometry):
     def exactly(self, sizes: Sizes) -> Sized:
         """Whether or not the operation allows these sizes."""
         names = [name for name in (*BATCH_AXES, *self._description.dimensions) if name in sizes]
-        entries = {name: sizes[name] for name in (*names, *filter(sizes.get, self._masks))}
+        entries = {name: sizes[name] for name in (*names, *filter(sizes.get, self._extras))}
         full = self._completed(entries)
         elements = sum(prod(self.shape(name, full)) for name in self._description.terms)
         return Sized(tuple(entries.items()), elements, self._effort(full)[0])
@@ -119,7 +115,14 @@ class Axes(Geometry):
         rank = _at_least(self._ranks(capability), sum(name in sizes for name in BATCH_AXES))
         names = (*BATCH_AXES[:rank], *self._description.dimensions)
         fitted = {name: _at_least(self.allowed(name, capability), sizes.get(name, 1)) for name in names}
-        return fitted | {name: sizes[name] for name in self._masks if sizes.get(name)}
+        options = self.chosen(sizes)
+        for name, values in self._description.shaping.items() if capability else ():
+            assert capability is not None
+            is_free = name in capability.named or name in self._description.unspoken
+            words = narrowed(capability, name) or [*map(word_of, values if is_free else values[:1])]
+            options[name] = options[name] if word_of(options[name]) in words else value_of(words[0])
+        extras = sizes | self.choices(options)
+        return fitted | {name: extras[name] for name in self._extras if extras.get(name)}
 
     def _effort(self, sizes: Sizes) -> tuple[int, int]:
         """A guess at the steps, and at the largest intermediate: any two operands may meet in a product."""
@@ -177,8 +180,15 @@ class Axes(Geometry):
             name: self.allowed(name, capability)
             for name in (*BATCH_AXES[:rank], *self._description.dimensions)
         }
-        masks = {name: choose.below(64) * choose.below(2) for name in self._masks}
-        return draws.usual(choose, allowed, self._inner(), self.held, effort) | masks
+        extras = self._draw_extras(choose)
+        return (
+            draws.usual(choose, allowed, self._inner(), lambda sizes: self.held(sizes | extras), effort)
+            | extras
+        )
+
+    def _draw_extras(self, choose: Choices) -> Sizes:
+        options = {name: choose.pick(values) for name, values in self._description.shaping.items()}
+        return {name: choose.below(64) * choose.below(2) for name in self._masks} | self.choices(options)
 
     def affordable(self, problem: Sized, capability: Capability) -> Sized:
         sizes = self.sizes(problem)
@@ -187,7 +197,9 @@ class Axes(Geometry):
 
     def large(self) -> list[Large]:
         names = (*BATCH_AXES[: min(self._ranks()[-1], 1)], *self._description.dimensions)
-        return draws.large_kinds({name: self.allowed(name) for name in names}, self._inner())
+        return draws.large_kinds(
+            {name: self.allowed(name) for name in names}, self._inner(), self._draw_extras
+        )
 
     def _inner(self) -> list[str]:
         """The dimensions that kernels tile: those of each tensor's last two axes."""
@@ -198,7 +210,7 @@ class Axes(Geometry):
 
     def simpler(self, problem: Sized) -> Iterator[Sized]:
         sizes = self.sizes(problem)
-        yield from (self.exactly(sizes | {name: 0}) for name in self._masks if name in sizes)
+        yield from (self.exactly(sizes | {name: 0}) for name in self._extras if name in sizes)
         batch = [sizes.pop(name) for name in BATCH_AXES if name in sizes]
         for gone in range(len(batch)):
             yield self.problem(sizes | dict(zip(BATCH_AXES, batch[:gone] + batch[gone + 1 :], strict=False)))
@@ -219,38 +231,7 @@ class Axes(Geometry):
             )
         return problem
 
-    def _rules(self) -> dict[str, Rule]:
-        description = self._description
-        names = (*self.dimensions, *["batch_axes"] * description.has_batch)
-        size: Rule = (lambda value: bool(allowed_sizes(value)), "an int, a list of ints or a rising range")
-        option: Rule = (lambda value: bool(listed(value)), "a value, or a list of values")
-        step: Rule = (lambda value: type(value) is int and value > 0, "a positive int")
-        own = dict.fromkeys(names, size) | dict.fromkeys(description.options, option)
-        return {name: rule for name, rule in own.items() if name not in _KEYWORDS} | {
-            "sizes": _mapping(names, size),
-            "options": _mapping([*description.options], option),
-            "multiple_of": _mapping([*self.dimensions], step),
-            "extreme": (lambda value: isinstance(value, bool), "True or False"),
-        }
-
-
-def _mapping(names: Sequence[str], rule: Rule) -> Rule:
-    def test(value: Any) -> bool:
-        return isinstance(value, Mapping) and value.keys() <= {*names} and all(map(rule[0], value.values()))
-
-    return test, f"a mapping from some of ({', '.join(names)}) to {rule[1]}"
-
 
 def _at_least(allowed: Sequence[int], size: int) -> int:
     """Or else the largest."""
     return allowed[min(bisect_left(allowed, size), len(allowed) - 1)]
-
-
-def _common(one: Sequence[int], other: Sequence[int]) -> Sequence[int]:
-    if not isinstance(one, range) or not isinstance(other, range):
-        few, many = (other, one) if isinstance(one, range) else (one, other)
-        return [size for size in few if size in many]
-    fine, coarse = sorted((one, other), key=lambda each: each.step)
-    starts = coarse[bisect_left(coarse, fine.start) :][: fine.step]
-    first = next((size for size in starts if size in fine), None)
-    return () if first is None else range(first, min(one.stop, other.stop), lcm(one.step, other.step))

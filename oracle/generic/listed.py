@@ -34,15 +34,20 @@ def resolved(workloads: Iterable[Workload], ops: Iterable[Operation]) -> Iterato
 def _own(workload: Workload, op: Operation, geometry: Axes) -> Workload | None:
     assert isinstance(workload.problem, Named)
     words = dict(workload.problem.words)
-    options = {name: value_of(words.pop(name)) for name in op.keywords if name in words}
+    options = {
+        name: value_of(words.pop(name)) for name in (each.name for each in op.options) if name in words
+    }
     if not all(
         name in geometry.dimensions and word.isdecimal() and len(word) < 13 for name, word in words.items()
     ):
         return None
     sizes = {name: int(word) for name, word in words.items()}
-    fitted = geometry.nearest(sizes, None)
+    fitted = geometry.nearest(sizes | geometry.choices(options), None)
     # What has only one size may be left out, and so may the batch axes.
-    is_open = any(geometry.allowed(name)[1:] for name in fitted.keys() - sizes.keys() - {*BATCH_AXES})
+    is_open = any(
+        geometry.allowed(name)[1:]
+        for name in fitted.keys() & geometry.dimensions.keys() - {*sizes, *BATCH_AXES}
+    )
     if is_open or not sizes.items() <= fitted.items():
         return None
     return replace(workload, problem=geometry.exactly(fitted), op=op.name, options=tuple(options.items()))

@@ -1,9 +1,10 @@
 """Shape signatures, such as "... (heads group) keys d, w: d -> ... keys"."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 from ...problems import Shape
 from ..errors import GateError
@@ -75,3 +76,11 @@ def _term(text: str) -> Term:
     if taken := {*term.dimensions} & {*BATCH_AXES, "batch_axes", "dtype", "op"}:
         raise GateError(f"the gate itself uses the name {taken.pop()}; give that axis another")
     return term
+
+
+def allowed_sizes(given: Any) -> Sequence[int]:
+    """In rising order; none if `given` does not state sizes."""
+    if isinstance(given, range):
+        return given if given.step > 0 and given.start >= 0 else ()
+    values = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
+    return sorted(set(values)) if all(type(each) is int and each >= 0 for each in values) else ()

@@ -179,7 +179,10 @@ def replay(
     """Runs one case as it stands, in a child process. Also returns what the kernel printed."""
     source = Source.of(backend)
     with closing(Sandbox(source)) as sandbox, scope(lambda: sandbox.operations):
-        case = Case.parse(str(case))
+        name = "".join(str(case).split(":")[1:2])
+        family, _, function = name.partition(".")  # another backend's kernel may have found the case
+        is_borrowed = function and family in OPERATIONS and name not in sandbox.capabilities
+        case = Case.parse(str(case), family if is_borrowed else None)
         session = Session(Job("", source, 0, read_known(known, source.label), shrinks=False), sandbox)
         if len(kernels := _kernels_named([case.op], sandbox.capabilities)) == 1:
             case = replace(case, op=kernels[0])

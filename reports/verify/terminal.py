@@ -95,7 +95,8 @@ class Terminal(Observer):
             f"{row.skipped:,} skipped" * bool(row.skipped),
             f"{row.budget_used:.0%} of the error budget" if row.budget_used else "",
         ]
-        self.say(f"{row.op:<22} {row.dtype:<5}", end="")
+        width = max(22, *(len(each.op) for each in report.rows))
+        self.say(f"{row.op:<{width}} {row.dtype:<5}", end="")
         self.say(f"{status:<7}", style, end="")
         self.say(f"{row.checked:>9,} cases  {', '.join(filter(None, details))}".rstrip())
 
