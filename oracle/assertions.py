@@ -158,7 +158,7 @@ def _run_like(
         name for name in held if held[name].tobytes() != np.asarray(to_numpy(given[name])).tobytes()
     ]:
         return Failure(case, "memory", f"the kernel wrote to its input {changed[0]}")
-    judge, results = Judge(call), [as_result(function, returned, call.result_dtype)]
+    judge, results = Judge(call), [as_result(function, returned, *call.result_dtypes)]
     if case["out"]:
         rest = returned[1:] if isinstance(returned, tuple) else ()
         results = [(to_numpy(given["out"]), *rest), *results * (returned is not None)]
@@ -182,7 +182,7 @@ def check_function(
     """Why `function(*arrays, **options)` is wrong on random or exact data; None if it is right."""
     for trial in make_trials(workload, contract=contract, seed=seed):
         result = function(*trial.arrays, **trial.options)
-        if message := trial.judge(as_result(function, result, trial.call.result_dtype)):
+        if message := trial.judge(as_result(function, result, *trial.call.result_dtypes)):
             return message
     return None
 

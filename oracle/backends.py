@@ -78,11 +78,16 @@ def strays(backend: Any, known: Container[str]) -> list[str]:
 
 
 @np.errstate(all="ignore")
-def as_result(function: Callable[..., Any], result: Any, dtype: np.dtype[Any]) -> Any:
+def as_result(function: Callable[..., Any], result: Any, *dtypes: np.dtype[Any]) -> Any:
     """The reference, and nothing else, may leave its result unrounded."""
     if function is not getattr(reference, getattr(function, "__name__", ""), None):
         return result
-    return (result[0].astype(dtype), *result[1:]) if isinstance(result, tuple) else result.astype(dtype)
+    if not isinstance(result, tuple):
+        return result.astype(dtypes[0])
+    return (
+        *(part.astype(dtype) for part, dtype in zip(result, dtypes, strict=False)),
+        *result[len(dtypes) :],
+    )
 
 
 def split_attribute(text: str) -> tuple[str, str]:

@@ -64,10 +64,10 @@ def kernels_of(backend: Any) -> dict[str, Kernel]:
 
 def accounted_for(backend: Any) -> set[str]:
     """The members that are no strays."""
-    return {
-        *OPERATIONS,
-        *(name for name, each in _members(backend).items() if isinstance(each, Declared) or _targets(each)),
-    }
+    members = _members(backend)
+    declared = [each for each in members.values() if isinstance(each, Declared)]
+    parts = {id(part) for each in declared for part in (each, each.reference, *each.description.hooks)}
+    return {*OPERATIONS, *(name for name, each in members.items() if id(each) in parts or _targets(each))}
 
 
 def _members(backend: Any) -> dict[str, Any]:

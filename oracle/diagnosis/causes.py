@@ -51,6 +51,8 @@ def lost_term(failure: Failure, suspect: str, fails: Fails) -> Failure | None:
 def _probes(plain: Case) -> Iterator[Case]:
     """Ordinary data of every kind, and sums of few terms."""
     kinds, draws = plain.operation.data.plain, _DRAWS if work(plain.problem) < _CHEAP_WORK else 1
+    if plain.operation.has_signature:  # with no exact data, the widest format is the surest witness
+        yield plain.but(dtype=plain.operation.dtypes[0])
     yield from (plain.but(data=kind, seed=seed) for seed in range(min(draws, 2)) for kind in kinds)
     for seed in range(draws):
         yield plain.but(

@@ -56,6 +56,9 @@ class Diagnosis:
                     # In a long sum, an error may use too little of an allowance to be evidence for it.
                     explained = with_cause(failure, self.failing)
                     failure = explained if explained.cause in origin.excuses else failure
+                elif failure.cause in ALLOWANCES and failure.case.operation.has_signature:
+                    # A derived allowance grows with the problem, and in a large one may hide a plain bug.
+                    failure = with_cause(replace(failure, cause=None), self.failing)
                 cures.update(self._cures(failure))
                 notes += self._remarks(failure)
         traits = capability.traits_of(failure.case)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,7 +28,8 @@ class Bounds:
     """Makes the bound of each call of one operation."""
 
     def __init__(self, description: Description, geometry: Axes) -> None:
-        self.description, self.geometry, self._library = description, geometry, ""
+        self.description, self.geometry = description, geometry
+        self._library: Literal["numpy", "torch"] | None = None
 
     def __call__(self, call: Call, outputs: int) -> Bound:
         self._library = self._library or library_of(self.description, self._example(call.operation))
@@ -39,6 +40,7 @@ class Bounds:
     def whole(self, call: Call, outputs: int) -> Bound:
         from ..bounds.derived import Derived
 
+        assert self._library is not None
         arrays = {  # torch indexes only with int64
             name: array.astype(np.int64) if array.dtype == np.int32 else array
             for name, array in call.arrays.items()
@@ -83,7 +85,8 @@ class _Checked(Bound):
             return self._derived.is_too_wide(contract)
 
     def relative_errors(self, got: Any, allowed: Admissible) -> Any:
-        return self._derived.relative_errors(got, allowed)
+        # On extreme data, a result that underflows takes the whole of its radius, which tells nothing.
+        return None if self.call.nature == "any" else self._derived.relative_errors(got, allowed)
 
     def lean(self, errors: Any, contract: Contract) -> str | None:
         return self._derived.lean(errors, contract)

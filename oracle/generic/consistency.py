@@ -41,7 +41,7 @@ def check(description: Description, parameters: Mapping[str, inspect.Parameter])
     in_use = {name for term in description.terms.values() for name in term.dimensions} | {*description.told}
     mentioned = [
         *(description.allowed.keys() - ({"batch_axes"} if description.has_batch else set())),
-        *description.computed, *description.independent, *description.work,
+        *description.computed, *description.independent, *description.work, *description.intermediate,
         *(name for each in operands for name in f"{each.holds.index} {each.holds.length}".split()),
         *({name for names in description.arguments.values() for name in names} - description.options.keys()),
     ]  # fmt: skip

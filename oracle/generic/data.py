@@ -156,13 +156,14 @@ class Operands:
         settle()
         draw.arrays.update({each.name: each.holds.saved(draw) for each in given if each.holds.saved})
         settle()
+        is_plain = kind == "random" and not special and not any(case[f"{each.name}.values"] for each in given)
         threads = {"threads": case["threads"]} if case["threads"] else {}
         return Call(
             case.operation,
             case.problem,
             draw.arrays,
             options | threads,
-            "any",
+            "random" if is_plain else "any",
             finite=not special,
             format=case.dtype,
         )

@@ -10,7 +10,7 @@ from ...problems import FLOATS
 from ..errors import GateError
 from .consistency import check
 from .description import Definition, Description, Input, Operand, Output, Result
-from .libraries import home_of, libraries_of
+from .reading import home_of, libraries_of, uses_products
 from .signature import Term, allowed_sizes, parse
 from .words import sample, value_of, word_of
 
@@ -61,6 +61,7 @@ def operation(
     library: str | None = None,
     independent: str = "",
     work: str = "",
+    intermediate: str = "",
     data: Mapping[str, Callable[..., None]] | None = None,
     finish: Callable[..., None] | None = None,
     explain: Callable[..., str | None] | None = None,
@@ -75,6 +76,7 @@ def operation(
     library: "numpy" or "torch", where the reference does not show which.
     independent: dimensions along which a large call may be cut, as "..." always may.
     work: the dimensions whose product counts the steps of a call, where the gate's guess is poor.
+    intermediate: the same, for the elements of the reference's largest array.
     data: further kinds of data, each a function that changes the arrays of a `Draw`.
     finish: such a function, which runs last on every kind of data.
     explain: from a call, a wrong result and a mask of its wrong values, to a line of the report.
@@ -98,16 +100,27 @@ def operation(
             hidden = {key: _values(key, each) for key, each in (variants or {}).items()}
             operands = _operands(given, parameters, {*told, *values}, inputs or {})
             description = Description(
-                name=own, place=place, definition=_definition(reference, parameters, operands, hidden),
-                libraries=libraries_of(library, reference, imported), operands=operands,
-                results=_results(returned, outputs or {}), told=told, options=values | hidden,
+                name=own,
+                place=place,
+                definition=_definition(reference, parameters, operands, hidden),
+                libraries=libraries_of(library, reference, imported),
+                operands=operands,
+                results=_results(returned, outputs or {}),
+                told=told,
+                options=values | hidden,
                 allowed={key: _allowed(key, each) for key, each in stated.items() if not callable(each)},
                 computed={key: each for key, each in stated.items() if callable(each)},
                 defaults=_defaults(values, parameters) | {key: each[0] for key, each in hidden.items()},
-                unspoken=tuple(hidden), dtypes=tuple(dtypes),
-                independent=tuple(independent.split()), work=tuple(work.split()), data=dict(data or {}),
-                finish=finish, explain=explain,
-            )  # fmt: skip
+                unspoken=tuple(hidden),
+                dtypes=tuple(dtypes),
+                independent=tuple(independent.split()),
+                work=tuple(work.split()),
+                intermediate=tuple(intermediate.split()),
+                data=dict(data or {}),
+                finish=finish,
+                explain=explain,
+                has_products=uses_products(reference),
+            )
             check(description, parameters)
         except GateError as error:
             raise GateError(f"{place}: {own}: {error}") from None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...problems import Array, Shape
 from ..errors import GateError
-from .signature import BATCH, Term
+from .signature import BATCH, BATCH_AXES, Axis, Term
 
 if TYPE_CHECKING:
     from ..model.call import Call
@@ -27,7 +27,7 @@ class Input:
     length: as `index`, but the values are counts, from 1 to the whole.
     sometimes: values that take the place of others in some cases, such as a label that is ignored.
     finite: it holds no NaN, infinity or lowest finite value.
-    broadcast: any of its axes may have size 1.
+    broadcast: any of its axes may have size 1; or only those named, as in "... heads".
     gradient: False leaves it out of the results of `.backward`.
     fill: a function from a `Draw` and a shape to the values, in place of the gate's own.
     saved: a function from a `Draw` to a result of the forward pass. Only a kernel that names it gets it.
@@ -41,7 +41,7 @@ class Input:
     length: str = ""
     sometimes: tuple[float, ...] = ()
     finite: bool = False
-    broadcast: bool = False
+    broadcast: bool | str = False
     gradient: bool = True
     fill: "Callable[[Draw, Shape], Array] | None" = None
     saved: "Callable[[Draw], Array] | None" = None
@@ -65,6 +65,14 @@ class Operand:
     term: Term
     holds: Input
     is_optional: bool = False
+
+    def thin_axes(self, sizes: Mapping[str, int]) -> set[Axis]:
+        """Those that a problem asks to have size 1. Bit 0 of its "NAME.ones" stands for the last."""
+        axes, ones = self.term.spelled(sizes), sizes.get(f"{self.name}.ones", 0)
+        stated = self.holds.broadcast
+        names = stated.replace("...", " ".join(BATCH_AXES)).split() if isinstance(stated, str) else None
+        asked = (axis for bit, axis in enumerate(reversed(axes)) if ones >> bit & 1)
+        return {axis for axis in asked if names is None or {*axis} <= {*names}}
 
 
 @dataclass(frozen=True)
@@ -104,7 +112,9 @@ class Description:
     unspoken: tuple[str, ...]  # the options that neither the reference nor a kernel is given
     dtypes: tuple[str, ...]
     independent: tuple[str, ...] = ()
+    has_products: bool = False
     work: tuple[str, ...] = ()
+    intermediate: tuple[str, ...] = ()
     data: "Mapping[str, Callable[[Draw], None]]" = field(default_factory=dict)
     finish: "Callable[[Draw], None] | None" = None
     explain: "Callable[[Call, Any, Array], str | None] | None" = None
@@ -139,6 +149,14 @@ class Description:
             for name, values in self.options.items()
             if name in used
         }
+
+    @property
+    def hooks(self) -> list[Any]:
+        """Whatever may be a function of the author's, besides the reference."""
+        held = [
+            part for each in self.operands for part in (each.holds.fill, each.holds.saved, each.holds.dtype)
+        ]
+        return [*held, *self.data.values(), *self.computed.values(), self.finish, self.explain]
 
     def error(self, message: str) -> GateError:
         return GateError(f"{self.place}: {self.name}: {message}")

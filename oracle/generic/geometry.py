@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations_with_replacement
 from math import prod
 from typing import Any
 
@@ -15,8 +14,9 @@ from ..model.geometry import Dimension, Geometry, Large, Sizes
 from ..model.setting import Draft
 from . import draws
 from .description import Description
+from .effort import Effort
 from .narrowing import common, narrowed, rules_for, stated
-from .signature import BATCH_AXES, allowed_sizes
+from .signature import BATCH_AXES, allowed_sizes, extent
 from .words import value_of, word_of
 
 _ANY, _RANKS = range(1, MAX_EXTENT), range(4)
@@ -29,7 +29,7 @@ class Axes(Geometry):
     problem_type = Sized
 
     def __init__(self, description: Description) -> None:
-        self._description = description
+        self._description, self._effort = description, Effort(description)
         self._masks = [f"{each.name}.ones" for each in description.operands if each.holds.broadcast]
         self._extras = [*self._masks, *(f"{name}.choice" for name in description.shaping)]
         self.dimensions = {
@@ -93,16 +93,28 @@ class Axes(Geometry):
 
     def shape(self, name: str, sizes: Sizes) -> Shape:
         """`sizes` are a problem's extents."""
-        whole, ones = self._description.terms[name].shape(sizes), sizes.get(f"{name}.ones", 0)
-        return tuple(1 if ones >> axis & 1 else size for axis, size in enumerate(reversed(whole)))[::-1]
+        term, operands = self._description.terms[name], self._description.operands
+        if not sizes.get(f"{name}.ones"):
+            return term.shape(sizes)
+        # An axis is broadcast only against one that is there in full.
+        full = {
+            dimension
+            for each in operands
+            for axis in {*each.term.spelled(sizes)} - each.thin_axes(sizes)
+            for dimension in axis * (not each.is_optional)
+        }
+        thin = next(each for each in operands if each.name == name).thin_axes(sizes)
+        return tuple(
+            1 if axis in thin and {*axis} <= full else extent(axis, sizes) for axis in term.spelled(sizes)
+        )
 
     def exactly(self, sizes: Sizes) -> Sized:
         """Whether or not the operation allows these sizes."""
         names = [name for name in (*BATCH_AXES, *self._description.dimensions) if name in sizes]
         entries = {name: sizes[name] for name in (*names, *filter(sizes.get, self._extras))}
         full = self._completed(entries)
-        elements = sum(prod(self.shape(name, full)) for name in self._description.terms)
-        return Sized(tuple(entries.items()), elements, self._effort(full)[0])
+        counts = self._counts(full)
+        return Sized(tuple(entries.items()), sum(counts), max(self._effort.steps(full), *counts))
 
     def problem(self, sizes: Sizes) -> Sized:
         return self.exactly(self.nearest(sizes, None))
@@ -124,32 +136,14 @@ class Axes(Geometry):
         extras = sizes | self.choices(options)
         return fitted | {name: extras[name] for name in self._extras if extras.get(name)}
 
-    def _effort(self, sizes: Sizes) -> tuple[int, int]:
-        """A guess at the steps, and at the largest intermediate: any two operands may meet in a product."""
-        description = self._description
-        # Of a table that is indexed, only the rows that are picked count.
-        picked = {name for each in description.operands for name in each.holds.index.split()}
-        spans = [
-            {name for axis in each.term.spelled(sizes) for name in axis if name in sizes}
-            for each in description.operands
-        ]
-        kept = {name for each in description.results for axis in each.term.spelled(sizes) for name in axis}
-        steps = largest = max(prod(term.shape(sizes)) for term in description.terms.values())
-        for one, other in combinations_with_replacement(spans, 2):
-            met = (one | other) - picked
-            steps = max(steps, prod(sizes[name] for name in met))
-            largest = max(largest, prod(sizes[name] for name in met - (one & other - kept)))
-        if description.work:
-            steps = prod(sizes[name] for name in (*description.work, *BATCH_AXES) if name in sizes)
-            largest = min(largest, steps)
-        return steps, largest
-
     def held(self, sizes: Sizes) -> int:
         """What it costs to bound a problem, in elements."""
         full = self._completed(sizes)
-        steps, largest = self._effort(full)
-        elements = sum(prod(self.shape(name, full)) for name in self._description.terms)
-        return max(elements, 2 * largest, steps // _STEPS_AN_ELEMENT)
+        steps = self._effort.steps(full) // _STEPS_AN_ELEMENT
+        return max(sum(self._counts(full)), 2 * self._effort.intermediate(full), steps)
+
+    def _counts(self, sizes: Sizes) -> list[int]:
+        return [prod(self.shape(name, sizes)) for name in self._description.terms]
 
     def cuts(self, sizes: Sizes) -> Iterator[str]:
         """The dimensions along which each output follows from the same slice of the operands."""

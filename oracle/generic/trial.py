@@ -13,7 +13,7 @@ from .description import Description
 _OURS = __file__.rpartition("oracle")[0] + "oracle"
 
 
-def library_of(description: Description, call: Call) -> str:
+def library_of(description: Description, call: Call) -> Any:
     """The library whose arrays the reference takes."""
     results, errors = {}, []
     for library in description.libraries:
@@ -66,7 +66,7 @@ def failure(description: Description, call: Call, error: Exception) -> GateError
 @np.errstate(all="ignore")
 def _run(description: Description, call: Call, library: str) -> list[Array]:
     arrays: dict[str, Any] = {
-        name: array.astype({"i": np.int64, "u": array.dtype, "b": bool}.get(array.dtype.kind, np.float32))
+        name: array.astype({"i": "i8", "u": array.dtype.str, "b": "?"}.get(array.dtype.kind, "f4"))
         for name, array in call.arrays.items()
     }
     if library == "torch":

@@ -54,7 +54,7 @@ def _inward(end: float, dtype: np.dtype[Any], direction: int) -> float:
 def _plain(stream: Stream, shape: Shape, kind: str) -> Array:
     if kind in ("small", "unit", "exact"):
         bits = {"unit": 0, "small": 2, "exact": 6}[kind]
-        return stream.nonzero(shape, bits) * 2.0 ** (kind != "unit") / 2**bits
+        return np.asarray(stream.nonzero(shape, bits) * 2.0 ** ((kind != "unit") - bits))
     # The sum of three even draws is bell-shaped, with a deviation of 1.
     values: Array = sum(stream.signed(shape, 29) for _ in range(3)) * np.float64(2.0**-29)  # type: ignore[assignment]
     return np.abs(values) if kind == "positive" else values
@@ -62,15 +62,15 @@ def _plain(stream: Stream, shape: Shape, kind: str) -> Array:
 
 def _changed(values: Array, change: str, stream: Stream, largest: float) -> Array:
     if change in _SCALES:
-        return values * 2.0 ** _SCALES[change]
+        return np.asarray(np.ldexp(values, _SCALES[change]))
     if change in _OFFSETS:
         offset = _OFFSETS[change]
-        return values + (offset if abs(offset) < largest else np.copysign(_F16_OFFSET, offset))  # type: ignore[no-any-return]
+        return values + (offset if abs(offset) < largest else np.copysign(_F16_OFFSET, offset))
     axis = max(stream.pick((-1, -1, -2)), -values.ndim)
     if change in ("rising", "falling"):
         length, height = values.shape[axis], stream.pick((4, 16, 48)) * (1 if change == "rising" else -1)
         ramp = (np.arange(length) - length // 2) * height / length
-        return values / 8 + ramp.reshape(-1, *[1] * (-1 - axis))
+        return np.asarray(values / 8 + ramp.reshape(-1, *[1] * (-1 - axis)))
     if change == "spikes":
         rarity = min(max(values.shape[axis].bit_length() - 1, 1), 30)
         spiked = np.where(stream.signed(values.shape, rarity) == 0, values * 64, values)
@@ -78,9 +78,9 @@ def _changed(values: Array, change: str, stream: Stream, largest: float) -> Arra
         return spiked
     if change == "uneven":
         rows = [1 if each == values.ndim + axis else size for each, size in enumerate(values.shape)]
-        return np.ldexp(values, stream.signed(tuple(rows), 2))  # type: ignore[no-any-return]
+        return np.ldexp(values, stream.signed(tuple(rows), 2))
     if change in ("positive", "negative"):
-        return np.abs(values) * (1 if change == "positive" else -1)  # type: ignore[no-any-return]
+        return np.abs(values) * (1 if change == "positive" else -1)
     first = {"rows": values[..., :1], "equal": stream.pick((1.0, values.flat[0])), "zeros": 0.0}[change]
     return np.broadcast_to(first, values.shape)
 

@@ -41,6 +41,7 @@ class Request:
     keywords: dict[str, Any]
     result: tuple[Shape, np.dtype[Any]]
     is_followed: bool  # by a call that must leave this one's result as it is
+    later_dtypes: tuple[np.dtype[Any], ...] = ()  # of the outputs after the first
 
 
 @dataclass
@@ -191,7 +192,7 @@ class Harness:
     def _result(self, function: Callable[..., Any], request: Request, returned: Any, outcome: Outcome) -> Any:
         """With `out`, that holds the first output; and whatever is returned beside it must be right too."""
         if not request.case["out"]:
-            return as_result(function, returned, request.result[1])
+            return as_result(function, returned, request.result[1], *request.later_dtypes)
         out = _copied(self._slots["out"].array)
         first, *rest = returned if isinstance(returned, tuple) and returned else [returned]
         outcome.returned = None if first is None or _same_bits(first, out) else returned

@@ -154,7 +154,12 @@ class Sandbox:
         if allowed <= 0:
             raise OutOfTime
         request = Request(
-            case, call.arrays, capability.keywords(call), (call.result_shape, call.result_dtype), is_followed
+            case,
+            call.arrays,
+            capability.keywords(call),
+            (call.result_shape, call.result_dtype),
+            is_followed,
+            (*call.result_dtypes[1:],),
         )
         self.history.append(case)
         try:

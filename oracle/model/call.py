@@ -49,6 +49,10 @@ class Call:
     def result_dtype(self) -> np.dtype[Any]:
         return self.operation.outputs[0].dtype(self)
 
+    @property
+    def result_dtypes(self) -> list[np.dtype[Any]]:
+        return [each.dtype(self) for each in self.outputs]
+
     def mapped(self, dimension: str, size: int, change: Callable[[Array, int], Array]) -> "Call":
         """With each array that has this dimension changed along it, to this size."""
         op, arrays = self.operation, dict(self.arrays)

@@ -62,7 +62,7 @@ class BenchRow:
             return 0
         if isinstance(problem, Sized):  # only a product has more steps than elements
             return 2 * problem.steps * (problem.steps > problem.elements)
-        return 2 * problem.steps
+        return 2 * int(problem.steps)
 
     @property
     def bytes_moved(self) -> int:
