@@ -76,7 +76,7 @@ def account_for_search(
 def _shortfalls(report: Report, op: str, dtypes: list[str]) -> list[str]:
     rows = [report.total(op), *(row for row in report.rows if row.op == op and row.dtype in dtypes)]
     if not rows[0].checked + rows[0].skipped:
-        return [f"no call to {op} returned in time; it hangs, or needs a longer run"]
+        return [f"no call to {op} returned in time; it hangs, or needs more time or cases"]
     for row in rows:
         if row.skipped and row.checked - row.trivial <= _LEAST_SUBSTANTIAL * (row.checked + row.skipped):
             what = "all but trivial or rare cases" if row.checked else "every case"

@@ -101,12 +101,11 @@ class Schedule:
         return self.work.waiting[-1]
 
     def _quota(self, op: str, budget: int) -> int:
-        """Whole numbers, in proportion to the ops' shares, that add up to the budget."""
-        shares = [operation(each).share for each in self.dtypes]
-        before, upto = (
-            round(budget * sum(shares[: list(self.dtypes).index(op) + own]) / sum(shares)) for own in (0, 1)
-        )
-        return upto - before
+        """Whole numbers that add up to the budget: one for each op, and the rest by their shares."""
+        shares, index = [operation(each).share for each in self.dtypes], list(self.dtypes).index(op)
+        rest = max(budget - len(shares), 0)
+        before, upto = (round(rest * sum(shares[: index + own]) / sum(shares)) for own in (0, 1))
+        return int(index < budget) + upto - before
 
 
 def _key(op: str, purpose: str) -> str:
