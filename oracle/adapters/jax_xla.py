@@ -78,10 +78,12 @@ def max_pool_backward(
     return np.asarray(_compiled(_max_gradient, Pool.forward(x.shape, kernel_size, stride, padding))(dy, x))
 
 
+@supports(dtypes=["f32"])
 def avg_pool(x: Array, *, kernel_size: PerAxis, stride: PerAxis | None = None, padding: Padding = 0) -> Array:
     return np.asarray(_compiled(_avg_pool, Pool.forward(x.shape, kernel_size, stride, padding))(x))
 
 
+@supports(dtypes=["f32"])
 def avg_pool_backward(
     dy: Array,
     *,

@@ -18,6 +18,7 @@ _CORE = ov.Core()
 _REFUSALS = {
     "entirely in the padding area": "an average over a window that lies in the padding",
     "larger than the data shape after padding": "ceil_mode with a window larger than the padded input",
+    "is supported only with one output": "max pooling with indices in this type",
     "count is zero|size is zero|groups.merge|has zero dimension": "an empty axis",
 }
 

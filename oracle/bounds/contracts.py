@@ -38,7 +38,7 @@ ALLOWANCES = {
     "truncate": Allowance("precision", "truncates its result"),
     "fixed_point": Allowance("precision", "requantises in fixed point, with two roundings"),
     "tanh_sigmoid": Allowance(
-        "precision", "takes the sigmoid from tanh, which costs small values their digits", "size"
+        "precision", "loses the digits of small sigmoids, as going through tanh does", "size"
     ),
     "pade_sigmoid": Allowance("precision", "approximates the sigmoid", "size"),
     "prescale": Allowance("precision", "scales each term of an average before it sums them", "size", True),

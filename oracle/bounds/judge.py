@@ -51,12 +51,12 @@ class Judge:
 
     def excuses(self, result: Any, contract: Contract) -> Iterator[str]:
         """The allowances that would each admit this result, the narrowest first. That is no evidence yet."""
-        return (name for name in self._open(contract) if self(result, widened(contract, name)).passed)
+        return (name for name in self.allowances(contract) if self(result, widened(contract, name)).passed)
 
     def half_excuse(self, result: Any, contract: Contract) -> str | None:
         """A convention that, together with some loss of precision, would make this result right."""
         is_unusual = not self.call.finite or 0 < self.call.quantum < 2.0**-19
-        for name in self._open(contract):
+        for name in self.allowances(contract):
             is_telling = ALLOWANCES[name].kind == "convention" and (is_unusual or name == "any_tie")
             if is_telling and any(self.excuses(result, widened(contract, name))):
                 return name
@@ -111,7 +111,8 @@ class Judge:
             np.mean(~self._admissible(bound, contract)[0].admits(bound.short_of_a_term())) >= _LEAST_SEEN
         )
 
-    def _open(self, contract: Contract) -> list[str]:
+    def allowances(self, contract: Contract) -> list[str]:
+        """Those that could matter here, and that the contract lacks."""
         return [name for name in ALLOWANCES if name in self._whole.allowances() - contract - self._implied]
 
     def _compare(self, outputs: Any, contract: Contract, pieces: Iterable[Piece]) -> Verdict:

@@ -153,7 +153,7 @@ class Examiner:
         ):
             reached = pace.largest_work
             step = _RAMP * max(reached, 100)
-            if is_wary and (step := min(step, int(self._affordable_work(case)))) < 2 * reached:
+            if is_wary and (step := int(min(step, self._affordable_work(case)))) < 2 * reached:
                 break
             plain = capability.conform(Case(case.op, case.dtype, case.problem))
             if hang := self._rehearse(cut_down(plain, capability, step)):

@@ -126,12 +126,20 @@ def survey(
 
 
 def _has_its_edges(other: Failure, failure: Failure) -> bool:
-    """On each axis where the failure spares an end, the other spares the same ends and no more."""
+    """On each axis where the failure spares an end, the other spares the same ends, within one of its limits."""
     own, others = measure(failure), measure(other)
-    ends = [[f"{name}: not the {end}" for end in ("first", "last")] for name in axis_names(failure.case)]
-    return all(
-        bool(own[end]) == bool(others[end]) for pair in ends if any(map(own.get, pair)) for end in pair
-    )
+    lost = broken(own, other, is_plain=False)
+    for name in axis_names(failure.case):
+        for end, opposite in (("first", "last"), ("last", "first")):
+            spared, confined, reaches = (
+                f"{name}: {fact}"
+                for fact in (f"not the {end}", f"only the {opposite}", f"not the {opposite}")
+            )
+            if own[spared] and (
+                {spared, confined} <= lost.keys() or bool(own[reaches]) != bool(others[reaches])
+            ):
+                return False
+    return True
 
 
 def _around(case: Case, capability: Capability, is_recorded: bool) -> Iterator[tuple[str, Any, Case]]:

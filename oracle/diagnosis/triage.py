@@ -6,6 +6,7 @@ A known fault excuses a failure only if its trigger alone causes that, and the e
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
 
 from ..bounds.contracts import ALLOWANCES
 from ..isolation.sandbox import OutOfTime
@@ -49,12 +50,11 @@ class Triage:
             return new[0]
         # What sets this failure apart from a known fault must survive shrinking, or it would become that.
         facts, failure = disputes[0] if disputes else ({}, failure)
-        keeps = (
-            (lambda other: not facts or bool(broken(facts, other, is_plain=True)))
-            if shrinks and self._shrinks
-            else None
-        )
-        finding, shrunk = self.diagnose(failure, keeps)
+
+        def keeps(other: Failure) -> bool:
+            return not facts or bool(broken(facts, other, is_plain=True))
+
+        finding, shrunk = self.diagnose(failure, keeps if shrinks and self._shrinks else None)
         with suppress(OutOfTime):
             known = [each for each in faults if each.known and each.cause == finding.cause]
             if shrunk.case != failure.case and (
@@ -63,41 +63,38 @@ class Triage:
                 return fault
             if self._surveys and not any(each.is_form(finding) for each in faults):
                 finding.pattern, finding.passes = self._survey(finding, shrunk, is_recorded=True)
-        if not (finding.is_smallest or self._surveys):  # cut short, it keeps traits that it does not need
-            return next(
-                iter(each for each in self.suspects(shrunk.case, new) if each.cause == finding.cause), finding
-            )
-        return finding
+        if finding.is_smallest or self._surveys:
+            return finding
+        # Cut short, it keeps traits that it does not need, and would be reported a second time.
+        return next(
+            (each for each in self.suspects(shrunk.case, new) if each.cause == finding.cause), finding
+        )
 
     def recall(self, entry: Finding, failure: Failure, is_listed: bool) -> Finding | None:
         """What a known case shows today, unless that is more or other than its entry records."""
-        is_whole = is_listed or entry.pattern is not None
-        if entry.kind in ("precision", "convention") and is_whole:
-            cause = entry.cause or next(
-                (name for name in failure.excuses if ALLOWANCES[name].kind == entry.kind), None
-            )
-            failure = replace(failure, cause=cause) if cause in failure.excuses else failure
-        found = finding_of(failure, self.diagnose.backend, traits=entry.traits)
-        has_grown = None not in (entry.wrong, found.wrong) and (found.wrong or 0) > (entry.wrong or 0)
-        if has_grown or broken(entry.pattern, failure, is_plain=True):
+        causes = (
+            [name for name in failure.excuses if ALLOWANCES[name].kind == entry.kind]
+            if entry.kind != "wrong"
+            else []
+        )
+        cause = next((name for name in causes if entry.cause in (None, name)), failure.cause)
+        found = finding_of(replace(failure, cause=cause), self.diagnose.backend, traits=entry.traits)
+        if (found.wrong or 0) > (entry.wrong or inf) or broken(entry.pattern, failure, is_plain=True):
             return None
-        if not is_whole:  # an entry that records no extent is taken at today's, close to its case
+        pattern, is_same = entry.pattern, entry.pattern is None or entry.cause == found.cause
+        if (
+            pattern is None and not is_listed
+        ):  # its extent was not recorded, so it is taken from today's kernel
             found, shrunk = self.diagnose(failure, lambda _: True)
-            was_smallest, sizes = entry.is_smallest and found.cause is None, failure.case.sizes
-            is_smaller = shrunk.case.sizes.keys() == sizes.keys() and work(shrunk.case.problem) < work(
-                failure.case.problem
-            )
-            if was_smallest and (is_smaller or not set(entry.traits) <= set(found.traits)):
-                return None
-            entry = replace(
-                entry, cause=found.cause, pattern=self._survey(found, shrunk, is_recorded=False)[0]
-            )
-        if family(found.kind) != family(entry.kind) or entry.cause not in (
-            found.cause,
-            *[None] * (entry.pattern is None),
-        ):
+            is_smaller = shrunk.case.sizes.keys() == failure.case.sizes.keys() and work(
+                shrunk.case.problem
+            ) < work(failure.case.problem)
+            has_spread = is_smaller or not set(entry.traits) <= set(found.traits)
+            is_same = not (entry.is_smallest and found.cause is None and has_spread)
+            pattern = self._survey(found, shrunk, is_recorded=False)[0]
+        if not is_same or family(found.kind) != family(entry.kind):
             return None
-        return replace(found, case=entry.case, known=True, pattern=entry.pattern, listed=is_listed)
+        return replace(found, case=entry.case, known=True, pattern=pattern, listed=is_listed)
 
     def _survey(
         self, finding: Finding, shrunk: Failure, *, is_recorded: bool
@@ -117,7 +114,8 @@ class Triage:
         disputes: list[tuple[Pattern, Failure]],
     ) -> Finding | None:
         suspects = self.suspects(failure.case, faults)
-        explained = [fault for fault in suspects if fault.cause in ALLOWANCES]
+        fitting = failure.judge.allowances(failure.contract) if failure.judge else ()
+        explained = [fault for fault in suspects if fault.cause in fitting]
         if explained and failure.is_excused_by(*(str(fault.cause) for fault in explained)):
             return next((each for each in explained if failure.is_excused_by(str(each.cause))), explained[-1])
         capability = self._examine.capability(failure.case)

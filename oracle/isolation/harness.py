@@ -6,6 +6,7 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -23,6 +24,7 @@ from ..devices.interop import to_numpy
 from ..errors import GateError
 from ..model.capability import Capability
 from ..model.case import Case
+from ..model.geometry import work
 from ..model.layouts import REPEATING
 from ..model.operation import OPERATIONS
 from .code import Witness
@@ -31,6 +33,7 @@ from .threads import Teams
 _CALLS = {"once": 1, "twice": 2, "reused": 2, "many": 40}
 _MANY_SECONDS = 0.5
 _MOST_RESULTS = 3
+_LARGE_WORK = 10**7
 _KEPT_BYTES = 2**26  # the slots of a larger call are not kept for the next one
 
 
@@ -76,6 +79,8 @@ class Harness:
         self._teams = Teams()
         self._earlier: tuple[Any, Any] | None = None  # a result as it was returned, and a copy
         poison_heap()
+        with suppress(OSError):  # if a kernel exhausts the memory, Linux is to end this process and no other
+            Path("/proc/self/oom_score_adj").write_text("1000")
 
     def _paths(self, op: str) -> dict[Any, Callable[..., Any]]:
         try:
@@ -127,7 +132,8 @@ class Harness:
             except NotImplementedError as refusal:
                 return Outcome(skipped=str(refusal) or "not implemented")
             except BaseException as error:
-                return _raised(error)
+                is_greedy = isinstance(error, MemoryError) and work(case.problem) > _LARGE_WORK
+                return Outcome(skipped="the kernel ran out of memory") if is_greedy else _raised(error)
             outcome.seconds = time.perf_counter() - before
             copy = _copied(to_numpy(returned))
             result = self._result(function, request, copy, outcome)

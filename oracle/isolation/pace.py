@@ -48,9 +48,8 @@ class Pace:
 
     def affordable_work(self, timeout: float) -> float:
         """By the best rate on the largest problems so far: one slow call may be the machine's doing."""
-        overhead = min(self._seconds, default=0.0)
-        rates = [work / max(seconds - overhead, 1e-9) for work, seconds in self._largest]
-        return min(max(_LARGE_SECONDS, 10 * overhead), timeout / 8) * max(rates, default=float("inf"))
+        seconds = min(max(_LARGE_SECONDS, 10 * min(self._seconds, default=0.0)), timeout / 8)
+        return seconds * max((work / took for work, took in self._largest), default=float("inf"))
 
     @property
     def patience(self) -> float:
