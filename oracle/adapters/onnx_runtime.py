@@ -1,12 +1,15 @@
 """ONNX Runtime's CPU provider. Each layer is a model of its own, with constant weights."""
 
 import os
+from collections.abc import Callable
+from functools import wraps
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from ...problems import Array, Conv, Pool
+from ..declaration import supports
 from .common import check_epilogue, import_extra, memory_order, problem_of, refusals, skip_if, window_offsets
 from .prepared import Prepared, PreparedCalls, check_options, pads, transposed_pads
 
@@ -136,6 +139,18 @@ def _offsets(indices: Array, problem: Pool) -> Array:
     return window_offsets(indices - planes * prod(problem.input_size), problem)
 
 
+def _without_bf16(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of its own carries the declaration, since OpenVINO shares the method."""
+
+    @supports(dtypes=["f32", "f16"])
+    @wraps(method)
+    def call(*arrays: Any, **options: Any) -> Any:
+        return method(*arrays, **options)
+
+    return call
+
+
 _calls = PreparedCalls(prepare)
-conv, conv_backward_data, conv_int8 = _calls.conv, _calls.conv_backward_data, _calls.conv_int8
-max_pool, avg_pool, linear = _calls.max_pool, _calls.avg_pool, _calls.linear
+conv, conv_backward_data = _without_bf16(_calls.conv), _without_bf16(_calls.conv_backward_data)
+max_pool, avg_pool = _without_bf16(_calls.max_pool), _without_bf16(_calls.avg_pool)
+linear, conv_int8 = _without_bf16(_calls.linear), _calls.conv_int8

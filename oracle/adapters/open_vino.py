@@ -21,6 +21,7 @@ _REFUSALS = {
     "is supported only with one output": "max pooling with indices in this type",
     "count is zero|size is zero|groups.merge|has zero dimension": "an empty axis",
 }
+_REFUSALS_IF_EMPTY = {"could not create a primitive descriptor": "an empty axis"}
 
 
 @refusals(_REFUSALS)
@@ -50,10 +51,9 @@ def prepare(op: str, *arrays: Array, **options: Any) -> Prepared:
         y = ops.transpose(y, np.array(inward)).output(0)
     # Without this hint, the plugin computes f32 models in bf16 on CPUs that have it.
     settings = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THREADS": options.get("threads") or 0}
-    request = _CORE.compile_model(
-        ov.Model([y, *indices], [parameter]), "CPU", settings
-    ).create_infer_request()
-    y_shape = tuple(y.shape)
+    with refusals({} if all(array.size for array in arrays) else _REFUSALS_IF_EMPTY):
+        compiled = _CORE.compile_model(ov.Model([y, *indices], [parameter]), "CPU", settings)
+    request, y_shape = compiled.create_infer_request(), tuple(y.shape)
 
     def run(data: Array) -> Any:
         dense, result = np.ascontiguousarray(data.transpose(inward)), np.empty(y_shape, x.dtype)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...problems import DTYPES, Array, dtype_name
 from ..model.call import Call, along
+from ..model.formats import finfo
 from .bound import Admissible, Bound, Piece
 from .contracts import ALLOWANCES, FAST, ONLY, STRICT, Contract, widened
 from .rounding import nearest
@@ -85,8 +86,11 @@ class Judge:
             elif evidence == "leak":
                 marks = (narrow.low == 0) & (narrow.high == 0) & (got != 0)
             else:
-                marks = (got > narrow.high) & (got - narrow.high >= _FAIR_SHARE * (wide.high - narrow.high))
-                marks |= (got < narrow.low) & (narrow.low - got >= _FAIR_SHARE * (narrow.low - wide.low))
+                # One step of a 16-bit result may be a fault of its rounding alone.
+                step = np.abs(got) * float(finfo(values.dtype).eps) if name.endswith("16_accumulate") else 0
+                above, below = got - narrow.high, narrow.low - got
+                marks = (above > step) & (above >= _FAIR_SHARE * (wide.high - narrow.high))
+                marks |= (below > step) & (below >= _FAIR_SHARE * (narrow.low - wide.low))
             if marks.any():
                 return True
         return False

@@ -91,7 +91,8 @@ class Examiner:
         if case["changed"]:
             earlier = call_before(case, self.capability(case))
             earlier = earlier if self.can_run(earlier) else earlier.but(path=None)
-            if isinstance(result := self._once(earlier, wait, is_followed=True), Failure):
+            result = self._once(earlier, wait, is_followed=True)
+            if isinstance(result, Failure) and earlier.dtype == case.dtype:  # another may not be asked for
                 return result
         return self._once(case, wait)
 

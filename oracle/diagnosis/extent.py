@@ -126,7 +126,7 @@ def survey(
 
 
 def _has_its_edges(other: Failure, failure: Failure) -> bool:
-    """On each axis where the failure spares an end, the other spares the same ends, within one of its limits."""
+    """On each axis where the failure spares an end, the other spares the same, within one of its limits."""
     own, others = measure(failure), measure(other)
     lost = broken(own, other, is_plain=False)
     for name in axis_names(failure.case):
