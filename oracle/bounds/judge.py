@@ -10,6 +10,7 @@ import numpy as np
 
 from ...problems import DTYPES, Array, dtype_name
 from ..model.call import Call, along
+from ..model.formats import finfo
 from .bound import Admissible, Bound, Piece
 from .contracts import ALLOWANCES, FAST, ONLY, STRICT, Contract, widened
 from .rounding import nearest
@@ -53,12 +54,12 @@ class Judge:
 
     def excuses(self, result: Any, contract: Contract) -> Iterator[str]:
         """The allowances that would each admit this result, the narrowest first. That is no evidence yet."""
-        return (name for name in self._open(contract) if self(result, widened(contract, name)).passed)
+        return (name for name in self.allowances(contract) if self(result, widened(contract, name)).passed)
 
     def half_excuse(self, result: Any, contract: Contract) -> str | None:
         """A convention that, together with some loss of precision, would make this result right."""
         is_unusual = not self.call.finite or 0 < self.call.quantum < 2.0**-19
-        for name in self._open(contract):
+        for name in self.allowances(contract):
             is_telling = ALLOWANCES[name].kind == "convention" and (is_unusual or name == "any_tie")
             if is_telling and any(self.excuses(result, widened(contract, name))):
                 return name
@@ -87,8 +88,11 @@ class Judge:
             elif evidence == "leak":
                 marks = (narrow.low == 0) & (narrow.high == 0) & (got != 0)
             else:
-                marks = (got > narrow.high) & (got - narrow.high >= _FAIR_SHARE * (wide.high - narrow.high))
-                marks |= (got < narrow.low) & (narrow.low - got >= _FAIR_SHARE * (narrow.low - wide.low))
+                # One step of a 16-bit result may be a fault of its rounding alone.
+                step = np.abs(got) * float(finfo(values.dtype).eps) if name.endswith("16_accumulate") else 0
+                above, below = got - narrow.high, narrow.low - got
+                marks = (above > step) & (above >= _FAIR_SHARE * (wide.high - narrow.high))
+                marks |= (below > step) & (below >= _FAIR_SHARE * (narrow.low - wide.low))
             if marks.any():
                 return True
         return False
@@ -116,7 +120,8 @@ class Judge:
     def is_too_wide(self, contract: Contract) -> bool:
         return self._whole.is_too_wide(contract | self._implied)
 
-    def _open(self, contract: Contract) -> list[str]:
+    def allowances(self, contract: Contract) -> list[str]:
+        """Those that could matter here, and that the contract lacks."""
         return [name for name in ALLOWANCES if name in self._whole.allowances() - contract - self._implied]
 
     def _compare(self, outputs: Any, contract: Contract, pieces: Iterable[Piece]) -> Verdict:

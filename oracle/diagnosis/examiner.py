@@ -105,7 +105,8 @@ class Examiner:
         if case["changed"]:
             earlier = call_before(case, self.capability(case))
             earlier = earlier if self.can_run(earlier) else earlier.but(path=None)
-            if isinstance(result := self._once(earlier, wait, is_followed=True), Failure):
+            result = self._once(earlier, wait, is_followed=True)
+            if isinstance(result, Failure) and earlier.dtype == case.dtype:  # another may not be asked for
                 return result
         return self._once(case, wait)
 
@@ -167,7 +168,7 @@ class Examiner:
         ):
             reached = pace.largest_work
             step = _RAMP * max(reached, 100)
-            if is_wary and (step := min(step, int(self._affordable_work(case)))) < 2 * reached:
+            if is_wary and (step := int(min(step, self._affordable_work(case)))) < 2 * reached:
                 break
             plain = capability.conform(Case(case.op, case.dtype, case.problem))
             if hang := self._rehearse(cut_down(plain, capability, step)):
