@@ -39,6 +39,8 @@ class Axes(Geometry):
             for name in (*BATCH_AXES[: self._ranks()[-1]], *description.dimensions)
         }
         self.plainest = self.write(self.problem(dict.fromkeys(description.dimensions, 1)))
+        roomy = self.problem(dict.fromkeys(self.dimensions, self.trivial_elements))
+        self.trivial_elements = min(self.trivial_elements, roomy.elements)
         self.rules = rules_for(description, [*self.dimensions])
 
     def _ranks(self, capability: Capability | None = None) -> Sequence[int]:

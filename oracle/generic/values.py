@@ -102,7 +102,9 @@ def integers(
     if holds.distinct:
         order = np.argsort(stream.signed((span,), 31), kind="stable")
         return (np.resize(order, prod(shape)).reshape(shape) + least).astype(dtype)
-    values, ends = stream.signed(shape, 31).astype(np.int64) % span + least, stream.signed(shape, 2)
+    # As shares of the range, which stay as they are when a case shrinks.
+    shares = (stream.signed(shape, 31).astype(np.float64) + 2**31) / 2**32
+    values, ends = np.floor(shares * span).astype(np.int64) + least, stream.signed(shape, 2)
     return np.select([ends == 0, ends == 1], [least, most], values).astype(dtype)
 
 

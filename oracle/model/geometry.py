@@ -60,6 +60,7 @@ class Geometry(ABC):
     dimensions: Mapping[str, Dimension]
     plainest: str
     rules: Mapping[str, Rule] = {}
+    trivial_elements = 64  # in a problem with fewer, little can go wrong
     usual: ClassVar[Mapping[str, Any]] = {}  # what most kernels would declare, if their authors knew to
 
     @abstractmethod

@@ -26,7 +26,6 @@ _SHRINK_GRACE = 1.5  # seconds past the deadline, to shrink a failure that was f
 VERDICT_GRACE = 60.0  # the same, where the verdict hangs on whether that failure is known
 _PLAIN_EVERY = 4
 _TOUR_DRAWS = 5000
-_TRIVIAL_ELEMENTS = 64
 _BLIND = "under this contract, no data would show a lost term"
 
 
@@ -174,7 +173,9 @@ class _Run:
                 row.inconclusive += result == TOO_WIDE
                 self._report.skip(result.reason)  # type: ignore[union-attr]
             return {}
-        is_trivial = case.problem.elements < _TRIVIAL_ELEMENTS or not case.problem.steps
+        is_trivial = (
+            case.problem.elements < case.operation.geometry.trivial_elements or not case.problem.steps
+        )
         row.checked, row.trivial = row.checked + 1, row.trivial + is_trivial
         row.kinds |= {kind: row.kinds.get(kind, 0) + 1} if kind else {}
         row.largest = dict(Counter(row.largest) | _extents(case))

@@ -19,7 +19,7 @@ NEEDS_TORCH = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
             "rope.tiled",
             "with tokens=32",
         ),
-        ("paged_attention", "total * fade", "total", "paged_attention.online", "slots=2"),
+        ("paged_attention", "total * fade", "total", "paged_attention.online", "values wrong"),
         pytest.param(
             "swiglu", "(1 - sigmoid)", "sigmoid", "swiglu_backward.backward", "grad_gate", marks=NEEDS_TORCH
         ),
