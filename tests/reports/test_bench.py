@@ -28,7 +28,7 @@ def linear(x, w):
     assert [entry["extra_info"]["backend"] for entry in entries] == ["mine.py", "yardstick"]
     assert all(len(entry["stats"]["data"]) == entry["stats"]["rounds"] >= 6 for entry in entries)
     assert entries[0]["params"]["interface"] == "function"
-    assert len(set(Path("pids").read_text().split())) == 3
+    assert len(set(Path("pids").read_text().split())) == 4  # the first only says what the file holds
     assert "noise" not in result.output
 
 
