@@ -99,9 +99,17 @@ class _Pieces(Bound):
         super().__init__(call, outputs)
         self._bounds, self._geometry = bounds, bounds.geometry
         self._sizes = self._geometry.extents(call.problem)
-        self._wide: dict[Contract, bool] = {}
+        self._last: dict[Contract, tuple[bool, list[Admissible]]] = {}
 
     def admissible(self, contract: Contract) -> list[Admissible]:
+        return self._run(contract)[1]
+
+    def _run(self, contract: Contract) -> tuple[bool, list[Admissible]]:
+        if contract not in self._last:
+            self._last = {contract: self._worked_out(contract)}
+        return self._last[contract]
+
+    def _worked_out(self, contract: Contract) -> tuple[bool, list[Admissible]]:
         shapes = [each.shape(self.call.problem) for each in self.call.outputs]
         ends = [[np.empty(shape, kind) for kind in (np.float64, np.float64, bool)] for shape in shapes]
         wide, choices = [], [list[tuple[Any, Admissible]]() for _ in shapes]
@@ -113,8 +121,7 @@ class _Pieces(Bound):
                 for array, values in zip(whole, (part.low, part.high, part.nan_too), strict=True):
                     array[self._index(output.name, place)] = values
             wide.append(bound.is_too_wide(contract))
-        self._wide[contract] = all(wide)
-        return [
+        return all(wide), [
             Admissible(low, high, nan_too, others=partial(_admitted, own) if own else None)
             for (low, high, nan_too), own in zip(ends, choices, strict=True)
         ]
@@ -123,9 +130,7 @@ class _Pieces(Bound):
         return self._piece(self._places[0]).allowances()
 
     def is_too_wide(self, contract: Contract) -> bool:
-        if contract not in self._wide:
-            self.admissible(contract)
-        return self._wide[contract]
+        return self._run(contract)[0]
 
     @cached_property
     def _places(self) -> list[Place]:

@@ -1,6 +1,6 @@
 """The geometry that convolution and pooling share: a window that slides over one to three axes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, ClassVar
@@ -63,7 +63,7 @@ def _valid_axis(
 
 class Windowed(Geometry):
     usual: ClassVar[dict[str, Any]] = {"rank": 2}
-    rules: ClassVar[dict[str, Rule]] = LAYER_RULES | {
+    rules: Mapping[str, Rule] = LAYER_RULES | {
         "rank": one_of(1, 2, 3),
         "padding": one_of("any", "nonnegative", "symmetric", "none", single=True),
         "groups": (lambda value: value == "depthwise" or are_counts(value), _COUNTS),
