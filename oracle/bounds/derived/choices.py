@@ -170,7 +170,8 @@ for _pick in (np.floor, np.ceil, np.rint, np.trunc, np.sign):
 
 def _first_largest(x: Uncertain) -> tuple[Array, Array]:
     """The elements that may be the largest and those that must; NaN is, and the first of equals wins."""
-    low, high = (np.where(np.isnan(each), np.inf, np.minimum(each, 2 * LARGEST)) for each in x.limits())
+    low, high = (np.where(np.isnan(each), np.inf, np.minimum(each, 2 * LARGEST)) for each in _limits(x))
+    high = np.where(is_free(x), np.inf, high)
     first = low.argmax(-1, keepdims=True)
     best, places = low.max(-1, keepdims=True), np.arange(x.shape[-1])
     return (high > best) | (high == best) & (places <= first), places

@@ -104,11 +104,12 @@ def general_power(x: Uncertain, y: Uncertain) -> Uncertain:
     """It is monotonic in each argument while the base keeps its sign, so the corners bound it."""
     low, high = x.ends()
     low = np.where(x.value >= 0, np.maximum(low, 0), low)
-    corners = [np.power(base, exponent) for base in (low, high, x.value) for exponent in y.ends()]
+    corners = [np.power(base, exponent) for base in (low, high, x.value) for exponent in y.limits()]
     value, radius = between(np.minimum.reduce(corners), np.maximum.reduce(corners))
     size = np.abs(value) + radius
     logarithm = np.nan_to_num(np.abs(np.log(size)), posinf=0)  # it may be taken as exp(y log x)
     radius = radius + U * size * (8 + 4 * logarithm + 4 * finite_size(y)) + np.minimum(size, SMALLEST_NORMAL)
     straddles = (x.radius > 0) & (x.radius >= np.abs(x.value)) & ((x.value < 0) | (y.value < 0))
+    straddles |= (x.value < 0) & (y.radius > 0) & (not y.is_exact)  # the exponent may or may not be whole
     free = straddles | np.isinf(value) & np.isfinite(x.value) & (x.value != 0)
     return step(np.power, (x, y), value, radius, seen_dtype(x, y), None, free)

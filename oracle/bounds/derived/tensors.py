@@ -164,6 +164,9 @@ def _promoted(tensors: list[Any]) -> np.dtype[Any]:
 def _dispatch(operator: Any, arguments: Any, options: dict[str, Any]) -> Any:
     with torch._C.DisableTorchFunctionSubclass():
         name, tensors = operator.overloadpacket.__name__, list(_tensors((arguments, [*options.values()])))
+        if _is_composite(operator):  # torch leaves these whole inside a decomposition
+            with _Tracing():
+                return operator.decompose(*arguments, **options)
         if torch.Tag.nondeterministic_seeded in operator.tags:
             raise refusal(f"{name} draws random numbers", "pass them in as an operand")
         if not any(isinstance(each, Traced) or each.is_floating_point() for each in tensors):
@@ -192,6 +195,11 @@ def _dispatch(operator: Any, arguments: Any, options: dict[str, Any]) -> Any:
             raise refusal("this writes into a plain tensor, which would drop the error", _KEEP_IT)
         _unwrapped(target)[...] = found
         return target
+
+
+@cache
+def _is_composite(operator: Any) -> bool:
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CompositeImplicitAutograd"))
 
 
 def _is_operand(name: str, x: Any) -> bool:

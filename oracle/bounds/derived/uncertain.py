@@ -229,7 +229,8 @@ def seen_dtype(*operands: Any) -> np.dtype[Any]:
 
 def between(low: Array, high: Array) -> Interval:
     """The middle and the radius. Equal infinities, or two NaNs, are certain."""
-    value, radius = low / 2 + high / 2, np.abs(high - low) / 2
+    # The excess covers float64's own rounding, which loses the smaller of two very unequal ends.
+    value, radius = low / 2 + high / 2, np.abs(high - low) * (0.5 + 2.0**-51)
     if np.isfinite(radius).all():
         return value, radius
     is_known, agree = np.isfinite(radius), (low == high) | (np.isnan(low) & np.isnan(high))
