@@ -106,7 +106,8 @@ def test_masked_keys_and_empty_rows_are_certain():
 
     x, is_visible = draw(np.random.default_rng(0), (5, 5)), np.tri(5, k=-1, dtype=bool)
     allowed = derive(masked, (x, is_visible), x).admissible(STRICT)[0]
-    assert not (allowed.low[~is_visible].any() or allowed.high[~is_visible].any())
+    assert not allowed.low[~is_visible].any()
+    assert not allowed.high[~is_visible].any()
     assert (allowed.low[is_visible] > 0).all()
 
 

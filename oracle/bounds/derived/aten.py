@@ -14,9 +14,9 @@ from .uncertain import RULES, Uncertain, lift
 ATEN: dict[str, Callable[..., Any]] = {}
 
 _SAME = (
-    "exp exp2 expm1 log log2 log10 log1p sqrt tanh sin cos tan sinh cosh erf erfc floor ceil trunc sign square "
-    "reciprocal maximum minimum fmax fmin logaddexp hypot isnan isinf isneginf isposinf logical_not remainder "
-    "logical_and logical_or bitwise_and bitwise_or floor_divide where trace"
+    "exp exp2 expm1 log log2 log10 log1p sqrt tanh sin cos tan sinh cosh erf erfc floor ceil trunc sign "
+    "square reciprocal maximum minimum fmax fmin logaddexp hypot isnan isinf isneginf isposinf "
+    "logical_not remainder logical_and logical_or bitwise_and bitwise_or floor_divide where trace"
 )
 _RENAMED = (
     "neg:negative abs:absolute sgn:sign sigmoid:expit atan:arctan asin:arcsin acos:arccos asinh:arcsinh "

@@ -14,7 +14,7 @@ _PAD_MODES = {"reflection": "reflect", "replication": "edge"}
 
 
 def _at(x: Any, dim: int, index: Any) -> tuple[Any, ...]:
-    return (slice(None),) * (dim % x.ndim) + (index,)
+    return (*[slice(None)] * (dim % x.ndim), index)
 
 
 def _indices(indices: list[Any]) -> tuple[Any, ...]:
@@ -23,7 +23,7 @@ def _indices(indices: list[Any]) -> tuple[Any, ...]:
 
 def _along(dim: int, index: Array) -> tuple[Any, ...]:
     """The places that gather and scatter name."""
-    places = list(np.indices(index.shape, sparse=True))
+    places: list[Any] = list(np.indices(index.shape, sparse=True))
     places[dim] = index
     return tuple(places)
 

@@ -125,7 +125,7 @@ def _is_too_wide(x: Any, allowed: Admissible) -> bool:
     if not isinstance(x, Uncertain) or x.is_exact:
         return False
     if not is_float(x.dtype):
-        return 2 * np.count_nonzero(x.radius) > x.size
+        return bool(2 * np.count_nonzero(x.radius) > x.size)
     # Zeros are right where a value is too small for the output's type.
     size = np.abs(x.value)
     matters = ((allowed.low != 0) | (allowed.high != 0)) & (size + x.radius > 4 * SMALLEST_NORMAL)
@@ -160,7 +160,8 @@ def _floats(x: Uncertain, dtype: np.dtype[Any], contract: Contract) -> Admissibl
     if dtype.itemsize != 2:
         contract = contract - {"truncate"}
     if x.is_exact:
-        return Admissible(*map(np.asarray, round_ends(x.value, x.value, dtype, contract)))
+        least, most = round_ends(x.value, x.value, dtype, contract)
+        return Admissible(np.asarray(least), np.asarray(most))
     radius, is_free = x.radius, np.isinf(x.radius)
     if contract >= TELLING:
         room = _TELLING_SHARE * np.maximum(np.nan_to_num(np.abs(x.value)), _typical(x.value))

@@ -139,6 +139,7 @@ def _running(pick: np.ufunc, x: Uncertain, axis: int = 0) -> Any:
     return scanned(lambda rows: _selected(lambda array: pick.accumulate(array, -1), rows), x, axis)
 
 
+_pick: np.ufunc
 for _name, _pick in (("max", np.maximum), ("min", np.minimum)):
     RULES[_name] = RULES[f"a{_name}"] = partial(_extreme, _pick)
     RULES[f"cum{_name}"] = partial(_running, _pick)

@@ -110,6 +110,9 @@ def general_power(x: Uncertain, y: Uncertain) -> Uncertain:
     logarithm = np.nan_to_num(np.abs(np.log(size)), posinf=0)  # it may be taken as exp(y log x)
     radius = radius + U * size * (8 + 4 * logarithm + 4 * finite_size(y)) + np.minimum(size, SMALLEST_NORMAL)
     straddles = (x.radius > 0) & (x.radius >= np.abs(x.value)) & ((x.value < 0) | (y.value < 0))
-    straddles |= (x.value < 0) & (y.radius > 0) & (not y.is_exact)  # the exponent may or may not be whole
+    least, most = y.limits()
+    straddles |= (
+        (x.value < 0) & (least < most) & (np.ceil(least) <= most)
+    )  # the exponent may be whole, or not
     free = straddles | np.isinf(value) & np.isfinite(x.value) & (x.value != 0)
     return step(np.power, (x, y), value, radius, seen_dtype(x, y), None, free)

@@ -85,7 +85,7 @@ RULES.update(
     unstack=lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)),
     broadcast_arrays=lambda *xs: [np.broadcast_to(x, np.broadcast_shapes(*map(np.shape, xs))) for x in xs],
 )
-RULES[".sort"] = lambda x, axis=-1: setitem(x, ..., np.sort(x, axis))
+RULES[".sort"] = lambda x, axis=-1: x.__setitem__(..., np.sort(x, axis))
 
 
 @rule("getitem")

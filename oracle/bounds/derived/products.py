@@ -59,7 +59,7 @@ class _Factor:
         # What underflows errs to one side, so it is all one crowd.
         crowd = np.where(unit * self.most < self.narrow.least, self.most.shape[-1], crowds(cells))
         likely = arithmetic.confidence * np.sqrt((crowd * error * error) @ (weights * weights))
-        return np.minimum(worst, likely)
+        return np.asarray(np.minimum(worst, likely))
 
     def figures(self) -> tuple[Terms, Array]:
         """As `terms_of` gives them, and the geometric mean of the sizes that are not 0."""
@@ -89,7 +89,7 @@ def _undecided(a: _Factor, b: _Factor) -> Array | bool:
 
     A kernel may skip such terms, as attention does with masked blocks.
     """
-    free: Array | bool = False if a.wild is None else a.wild.any(-1, keepdims=True)
+    free: Array | bool = False if a.wild is None else np.asarray(a.wild.any(-1, keepdims=True))
     if not b.x.facts.is_tame and a.radius is not None:
         vanishes = np.isfinite(a.x.value) & (a.size <= a.radius + (a.narrow.least if a.narrow else 0))
         free = free | _meet(vanishes, ~np.isfinite(b.x.value)) & ~_meet(~vanishes, np.isnan(b.x.value))

@@ -110,7 +110,8 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     # A kernel may skip a cast to 16 bits and be the better for it. A narrower cast is a quantisation.
     rounding = maybe_rounded if dtype.itemsize == 2 else round_ends
     contract = current().contract - {"only"}
-    ends = rounding(*x.limits(), dtype, contract if dtype.itemsize == 2 else contract - {"truncate"})
+    least, most = x.limits()
+    ends = rounding(least, most, dtype, contract if dtype.itemsize == 2 else contract - {"truncate"})
     low, high = (np.asarray(each, np.float64) for each in ends)
     # A format without infinities overflows to NaN in some libraries, and saturates in others.
     free = is_free(x) | (np.isnan(low) | np.isnan(high)) & ~np.isnan(x.value)
