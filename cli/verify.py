@@ -12,6 +12,7 @@ from ..oracle.errors import GateError
 from ..oracle.search import run
 from ..oracle.search.cluster import dask_executor
 from ..oracle.search.known import KNOWN_FILE, add_known
+from ..oracle.search.report import Report
 from ..oracle.search.saved import SAVED_FOLDER
 from ..oracle.storage import check_outputs, write_each
 from ..reports.verify.files import as_json, as_junit
@@ -71,8 +72,18 @@ def verify(
             options["executor"], slots = resources.enter_context(dask_executor(scheduler))
             options["jobs"] = options["jobs"] or slots
         terminal = resources.enter_context(closing(Terminal()))
-        report = run.verify(backend, saved=None if no_saved else SAVED_FOLDER, observer=terminal, **options)
+        try:
+            report = run.verify(
+                backend, saved=None if no_saved else SAVED_FOLDER, observer=terminal, **options
+            )
+        except GateError as error:  # an earlier run's files must not pass for this one's
+            _write(run.report_of_error(backend, error), json_file, junit_file)
+            raise
     terminal.summarise(report)
-    write_each({json_file: as_json(report), junit_file: as_junit(report)})
+    _write(report, json_file, junit_file)
     if not report.passed:
         raise SystemExit(1 if report.has_failed else 130 if report.interrupted else 2)
+
+
+def _write(report: Report, json_file: Path | None, junit_file: Path | None) -> None:
+    write_each({json_file: as_json(report), junit_file: as_junit(report)})

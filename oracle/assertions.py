@@ -1,28 +1,24 @@
 """Checks that run in the caller's own process."""
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ..problems import DTYPES, Array, Workload, dtype_name, resolve_dtype, spread_over_output
+from ..problems import Array, Workload
 from .backends import as_result
-from .bounds.contracts import ALLOWANCES, TELLING, contract_for
+from .bounds.contracts import ALLOWANCES, TELLING, Contract, contract_for
 from .bounds.judge import Judge
-from .cases.listed import case_for, case_of, exact_twin, ops_of, telling_cases
-from .devices.interop import copy_like, to_numpy
+from .cases.listed import case_of, exact_twin, ops_of
+from .devices.interop import to_numpy
 from .diagnosis.causes import with_cause
-from .diagnosis.examiner import Failure, judged
 from .diagnosis.explain import contract_text
 from .diagnosis.location import describe_location
 from .errors import GateError, Inconclusive
+from .example import Example, call_from
 from .model.call import Call
-from .model.capability import Capability
 from .model.case import Case
 from .model.layouts import lay_out
-from .model.operation import Operation, operation
+from .model.operation import operation
 
 _REMEDY = "kernelgate.assert_kernel(function, op, *operands, **options) checks it on data that can"
 
@@ -54,8 +50,16 @@ def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict",
     the result is that far off, the error is `Inconclusive`.
     """
     __tracebackhide__ = True
-    call, result = _call_from(operation(op), arrays, options), to_numpy(result)
+    call, result = call_from(operation(op), arrays, options), to_numpy(result)
     judge, allowed = Judge(call), contract_for(contract, call.dtype)
+    if options.get("out") is not None:
+        rest = result[1:] if isinstance(result, tuple) else ()
+        _assert_admitted((to_numpy(options["out"]), *rest), judge, allowed, f"{op}, in out")
+    _assert_admitted(result, judge, allowed, op)
+
+
+def _assert_admitted(result: Any, judge: Judge, allowed: Contract, op: str) -> None:
+    __tracebackhide__ = True
     if (doubt := judge(result, allowed | TELLING).message) is None:
         return
     if (message := judge(result, allowed).message) is None:
@@ -85,76 +89,16 @@ def assert_kernel(
     which one lost term shows, however long the sums are.
     """
     __tracebackhide__ = True
-    example = _call_from(operation(op), arrays, options)
-    told = (example.arrays | example.options).items()
-    options_told = (
-        (name, value) for name, value in told if name in example.operation.keywords.keys() - {"threads"}
-    )
-    first = case_for(example.operation, example.dtype, example.problem, options_told)
-    allowed, capability = contract_for(contract, example.dtype), Capability.complete(op)
-
-    def fails(case: Case) -> Failure | None:
-        if case.problem != first.problem or any(
-            case[name] != first[name] for name in first.operation.keywords
-        ):
-            return None  # the function is known to take only the call that it was shown with
-        result = _run_like(function, capability.conform(case), arrays, options, allowed)
-        return result if isinstance(result, Failure) else None
-
-    if not (telling := telling_cases(exact_twin(first), allowed)):
-        raise Inconclusive(f"{op}: under this contract, no data would show a lost term")
-    for case in (
-        *telling,
-        *(capability.conform(first.but(data=kind, seed=1)) for kind in first.operation.data.plain),
-    ):
-        if failure := fails(case):
-            failure = with_cause(failure, fails)
-            lines = [f"{op}: {failure.message}", f"case: {failure.case}"]
-            if failure.cause in ALLOWANCES:
-                accepts = f"contract={contract_text(failure.cause, case)} accepts it"
-                lines.append(f"The kernel {ALLOWANCES[failure.cause].says}: {accepts}.")
-            elif failure.wrong is not None and (where := describe_location(case, failure.wrong)):
-                lines.append(f"where: {where}")
-            raise AssertionError("\n".join(lines))
-
-
-def _run_like(
-    function: Callable[..., Any], case: Case, arrays: Sequence[Any], options: dict[str, Any], contract: Any
-) -> object:
-    call = case.call()
-    examples = dict(inspect.signature(call.operation.definition).bind_partial(*arrays).arguments) | options
-    values = call.arrays | {
-        name: value for name, value in call.options.items() if name in call.operation.tensors
-    }
-    values |= (
-        {"out": np.full(call.result_shape, -1, f"i{call.result_dtype.itemsize}").view(call.result_dtype)}
-        if case["out"]
-        else {}
-    )
-    given = examples | {name: copy_like(examples[name], value) for name, value in values.items()}
-    # An example with repeated values, such as a broadcast one, makes the copy repeat its own.
-    held = {name: np.array(to_numpy(given[name])) for name in call.arrays}
-    if any(not np.array_equal(held[name].reshape(array.shape), array) for name, array in call.arrays.items()):
-        call = replace(_call_from(call.operation, (), given | {"out": None}), options=call.options)
-    names = list(given)
-    returned = to_numpy(
-        function(
-            *(given[name] for name in names[: len(arrays)]),
-            **{name: given[name] for name in names[len(arrays) :]},
-        )
-    )
-    if changed := [
-        name for name in held if held[name].tobytes() != np.asarray(to_numpy(given[name])).tobytes()
-    ]:
-        return Failure(case, "memory", f"the kernel wrote to its input {changed[0]}")
-    judge, results = Judge(call), [as_result(function, returned, call.result_dtype)]
-    if case["out"]:
-        rest = returned[1:] if isinstance(returned, tuple) else ()
-        results = [(to_numpy(given["out"]), *rest), *results * (returned is not None)]
-    return next(
-        (each for result in results if isinstance(each := judged(case, judge, result, contract), Failure)),
-        None,
-    )
+    example = Example(function, operation(op), arrays, options, contract)
+    if failure := next(example.failures(), None):
+        failure = with_cause(failure, example.fails)
+        lines = [f"{op}: {failure.message}", f"case: {failure.case}"]
+        if failure.cause in ALLOWANCES:
+            accepts = f"contract={contract_text(failure.cause, failure.case)} accepts it"
+            lines.append(f"The kernel {ALLOWANCES[failure.cause].says}: {accepts}.")
+        elif failure.wrong is not None and (where := describe_location(failure.case, failure.wrong)):
+            lines.append(f"where: {where}")
+        raise AssertionError("\n".join(lines))
 
 
 def make_trials(workload: Workload, *, contract: Any = "strict", seed: int = 0) -> list[Trial]:
@@ -187,32 +131,3 @@ def arguments(case: Case, call: Call) -> tuple[tuple[Array, ...], dict[str, Any]
     arrays = {name: lay_out(case.layouts[name], array) for name, array in call.arrays.items()}
     positional = tuple(arrays.pop(name) for name in call.operation.positional)
     return positional, call.operation.fixed_by(call.problem) | call.options | arrays
-
-
-def _call_from(op: Operation, arrays: Sequence[Any], options: dict[str, Any]) -> Call:
-    options = {name: to_numpy(value) for name, value in options.items()}
-    extras = {
-        name: options.pop(name) for name in ("threads", "out", "accuracy", "out_dtype") if name in options
-    }
-    try:
-        given = dict(inspect.signature(op.definition).bind(*map(to_numpy, arrays), **options).arguments)
-    except TypeError as error:
-        names = ", ".join(sorted(Capability.complete(op.name).named))
-        raise GateError(f"{op.name} takes {' and '.join(op.positional)}, then {names}: {error}") from None
-    given = {name: value for name, value in (given | extras).items() if value is not None}
-    operands = {name: np.asarray(given.pop(name)) for name in op.tensors if name in given and name != "out"}
-    resolve_dtype(op.positional[0], operands[op.positional[0]].dtype, op.dtypes)
-    fixed = {name: given.pop(name) for name in op.fixed if name in given}
-    problem = op.problem_of(*(operands[name].shape for name in op.positional), **fixed)
-    for name in (each.name for each in op.optional if each.name in operands):
-        shape, array = op.tensors[name].shape(problem), operands[name]
-        if len(shape) == 1 and array.size == 1 and name == "scale":
-            given[name] = operands.pop(name).item()
-        elif array.shape != shape:  # one value for each channel
-            spread_over_output(name, array, op.outputs[0].shape(problem))
-            operands[name] = array.reshape(-1)
-    if "out_dtype" in given:
-        given["out_dtype"] = DTYPES[dtype_name(resolve_dtype("out_dtype", given["out_dtype"], DTYPES))]
-    elif "out" in given:
-        given["out_dtype"] = given["out"].dtype
-    return Call(op, problem, operands, given)

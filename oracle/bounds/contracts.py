@@ -11,7 +11,7 @@ Contract = frozenset[str]
 STRICT: Contract = frozenset()
 FAST: Contract = frozenset({"winograd", "pade_sigmoid"})
 
-# No backend declares these two. ONLY turns "may round in this way" into "must", to test that explanation.
+# No backend declares these two. ONLY narrows an allowance to what its cause would do, to test that cause.
 # TELLING narrows a radius to where plainly wrong results fall outside it, though right ones may too.
 ONLY, TELLING = frozenset({"only"}), frozenset({"telling"})
 

@@ -60,7 +60,11 @@ class Finished(Bound):
     def admissible(self, contract: Contract) -> list[Admissible]:
         call, activation = self.call, self.call.options.get("activation")
         (low, high), radius, free = self.core(contract)
-        if call.nature in ("any", "given") and (partial := self.largest_partial) is not None:
+        if (
+            call.nature in ("any", "given")
+            and "telling" not in contract
+            and (partial := self.largest_partial) is not None
+        ):
             factor = np.maximum(magnitude(self.operands["multiply"]), 1) if "multiply" in self.operands else 1
             overflows = (partial + radius + self.addends) * factor * (1 + 4 * U) > LARGEST
             free = free | (overflows & ~np.isnan(self.value))

@@ -11,6 +11,7 @@ from .rounding import SMALLEST_SUBNORMAL, U
 
 _HEAVY = 1 / 64  # no value of a smooth distribution has this share, at the resolution used here
 _FINEST, _COARSEST = 2.0**-23, 2.0**-8
+_LEAST_ORDER = 0.2  # in the correlation of neighbours
 _LAGS = (1, 2, 3, 4, 8, 16)
 
 
@@ -36,14 +37,44 @@ def _heavy_share(sizes: Array, resolution: float) -> float:
     return float(counts[(counts > _HEAVY * sizes.size) & (counts > 1)].sum() / sizes.size)
 
 
-def _neighbour_shares(array: Array, resolution: float) -> Iterator[float]:
-    """Rows may each repeat a value of their own."""
+def _neighbours(array: Array, lags: Sequence[int]) -> Iterator[tuple[Array, Array, Array]]:
+    """A sample of the values, with those one and two steps on, for each axis and step."""
     places = np.unravel_index(np.random.default_rng(0).integers(array.size, size=SAMPLE), array.shape)
-    here = magnitude(array[places])
     for axis, size in enumerate(array.shape):
-        for lag in (lag for lag in _LAGS if lag < size and here.any()):
-            there = magnitude(array[(*places[:axis], (places[axis] + lag) % size, *places[axis + 1 :])])
-            yield float(np.mean((np.abs(here - there) <= resolution * here)[here > 0]))
+        for lag in (lag for lag in lags if lag < size):
+            moved = (
+                (*places[:axis], (places[axis] + step * lag) % size, *places[axis + 1 :]) for step in range(3)
+            )
+            here, there, beyond = (
+                np.nan_to_num(array[each].astype(np.float64), posinf=0, neginf=0) for each in moved
+            )
+            if (counted := (here != 0) & (there != 0)).any():
+                yield here[counted], there[counted], beyond[counted]
+
+
+def _neighbour_shares(array: Array, resolution: float) -> Iterator[float]:
+    """Rows may each repeat a value of their own, or rise in even steps."""
+    for here, there, beyond in _neighbours(array, _LAGS):
+        gaps = np.minimum(np.abs(np.abs(here) - np.abs(there)), np.abs(here - 2 * there + beyond))
+        yield float(np.mean(gaps <= resolution * np.abs(here)))
+
+
+def has_random_signs(array: Array) -> bool:
+    """Both signs are common, and no value's sign says much about its neighbours'."""
+    pairs = (
+        [(np.sign(here), np.sign(there)) for here, there, _ in _neighbours(array, _LAGS)]
+        if array.size
+        else []
+    )
+    return bool(pairs) and all(abs(np.mean(here * there)) < _LEAST_ORDER for here, there in pairs)
+
+
+def is_shuffled(array: Array) -> bool:
+    """No value says much about its neighbours."""
+    pairs = list(_neighbours(array, _LAGS)) if array.size else []
+    return bool(pairs) and all(
+        abs(np.corrcoef(here, there)[0, 1]) < _LEAST_ORDER for here, there, _ in pairs if here.size > 1
+    )
 
 
 def common_quantum(factors: Sequence[Array]) -> float:

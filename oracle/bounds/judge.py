@@ -16,7 +16,7 @@ from .contracts import ALLOWANCES, FAST, ONLY, STRICT, Contract, widened
 from .rounding import nearest
 
 _FAIR_SHARE = 1 / 32  # of an allowance, which a kernel that needs it reaches on some data
-_LEAST_SEEN = 1 / 16  # of the outputs, in which a lost term must show
+_OUTPUTS_FOR_LEAN = 48
 _LOOKED_AT = 2**16
 
 
@@ -25,6 +25,7 @@ class Verdict:
     message: str | None = None  # None: the result is right
     wrong: Array | None = None  # which outputs, where the failure lies in values
     budget_used: float | None = None  # the largest error over its radius, on random data
+    error: float | None = None  # how far the worst output lies outside its interval
 
     @property
     def passed(self) -> bool:
@@ -69,8 +70,11 @@ class Judge:
         values = result[0] if isinstance(result, tuple) else result
         if (narrow := DTYPES.get(name.removesuffix("_accumulate"))) and self.call.dtype == "f32":
             return not np.array_equal(nearest(values, narrow), values.astype(np.float32), equal_nan=True)
-        is_rule = ALLOWANCES[name].evidence == "rule" and ALLOWANCES[name].kind == "precision"
-        return is_rule and not self(result, widened(contract, name) | ONLY).passed
+        if name == "tensor_core" and self._errs_both_ways(values, contract):
+            return True
+        return (
+            ALLOWANCES[name].kind == "precision" and not self(result, widened(contract, name) | ONLY).passed
+        )
 
     @np.errstate(all="ignore")
     def shows(self, result: Any, contract: Contract, name: str) -> bool:
@@ -96,13 +100,13 @@ class Judge:
         return False
 
     @np.errstate(all="ignore")
-    def sees_a_term(self, contract: Contract) -> bool:
-        """Whether a kernel that lost one typical term of each sum would fail."""
+    def visibility(self, contract: Contract) -> float:
+        """The share of the outputs that would be wrong if each sum lost one typical term."""
         call, geometry = self.call, self.call.operation.geometry
         if not prod(call.result_shape) or not all(call.arrays[name].size for name in call.operation.factors):
-            return True
+            return 1.0
         if self._whole.is_sharp and not contract | self._implied:
-            return True
+            return 1.0
         for dimension in call.operation.outputs[0].along:
             size = geometry.sizes(call.problem)[dimension]
             kept = max(
@@ -111,18 +115,27 @@ class Judge:
             if kept < size and geometry.can_cut(call.problem, dimension):
                 call = call.mapped(dimension, kept, lambda array, axis: along(array, axis, slice(kept)))  # noqa: B023
         bound = self._whole if call is self.call else call.operation.bound(call, self._whole.outputs)
-        return bool(
-            np.mean(~self._admissible(bound, contract)[0].admits(bound.short_of_a_term())) >= _LEAST_SEEN
-        )
+        return float(np.mean(~self._admissible(bound, contract)[0].admits(bound.short_of_a_term())))
 
     def allowances(self, contract: Contract) -> list[str]:
         """Those that could matter here, and that the contract lacks."""
         return [name for name in ALLOWANCES if name in self._whole.allowances() - contract - self._implied]
 
+    def _errs_both_ways(self, values: Array, contract: Contract) -> bool:
+        """Truncation leans down or toward zero, by more than two standard deviations of the errors' sum."""
+        index, bound = next(self._pieces())
+        got = values[index]
+        errors = (
+            bound.relative_errors(got, self._admissible(bound, contract)[0]) if got.itemsize == 4 else None
+        )
+        if errors is None or np.count_nonzero(errors) < _OUTPUTS_FOR_LEAN:
+            return False
+        return bool(min(errors.sum(), (errors * np.sign(got)).sum()) > -2 * np.linalg.norm(errors))
+
     def _compare(self, outputs: Any, contract: Contract, pieces: Iterable[Piece]) -> Verdict:
         wrong: dict[int, Array] = {}
         examples: dict[int, str] = {}
-        used, lean = None, None
+        used, lean, error = None, None, 0.0
         for index, bound in pieces:
             allowed = self._admissible(bound, contract)
             values = [each[index] for each in outputs]
@@ -132,6 +145,8 @@ class Judge:
             for which, (got, bounds) in enumerate(zip(values, allowed, strict=True)):
                 if not (admitted := bounds.admits(got)).all():
                     wrong.setdefault(which, np.zeros(outputs[which].shape, bool))[index] = ~admitted
+                    outside = np.maximum(bounds.low - got.astype(np.float64), got - bounds.high)[~admitted]
+                    error = max(error, float(np.nan_to_num(outside, nan=np.inf, posinf=np.inf).max()))
                     examples.setdefault(
                         which, _example(self.call.outputs[which].name, got, admitted, bounds, index)
                     )
@@ -141,7 +156,7 @@ class Judge:
         if examples:
             which = min(examples)
             count = f"{wrong[which].sum():,} of {wrong[which].size:,} values wrong"
-            return Verdict(f"{count}: {examples[which]}", wrong[which])
+            return Verdict(f"{count}: {examples[which]}", wrong[which], error=error)
         return Verdict(lean, np.ones(outputs[0].shape, bool)) if lean else Verdict(budget_used=used)
 
     def _pieces(self) -> Iterator[Piece]:

@@ -12,15 +12,16 @@ import numpy as np
 from ...problems import DTYPES, Array
 from ..model.formats import finfo
 from .bound import SAMPLE, Admissible, Radius, magnitude
-from .contracts import ALLOWANCES, STRICT, Contract
+from .contracts import ALLOWANCES, TELLING, Contract
 from .epilogue import Finished, Mask
-from .given import common_quantum, regularity
+from .given import common_quantum, has_random_signs, is_shuffled, regularity
 from .rounding import SMALLEST_NORMAL, SMALLEST_SUBNORMAL, Interval, U, nearest, smallest_normal
 
 FALSE_ALARM = 1e-9  # the chance, for one case, that a right kernel leaves the random radius
 _CONCENTRATED_TERMS, _COSTLY_STEPS = 64, 10**7
 _LEAST_BIAS = 0.05  # of the radius; a right sum's errors have a spread of about 0.03
 _LEAST_OUTPUTS_FOR_BIAS = 64
+_FEW_ROUNDINGS = 16  # which even a pairwise sum has
 _NARROW = ("bf16", "f16")
 
 
@@ -78,14 +79,21 @@ class Sum(Finished):
     def core(self, contract: Contract) -> tuple[Interval, Radius, Mask]:
         radius = self.radius(contract)
         if "telling" in contract and not isinstance(radius, float):
-            usual = max(
-                np.sqrt(np.square(magnitude(self.value)).mean()), sqrt(self.call.terms) * self.typical_term
-            )
-            room = np.maximum(np.minimum(self.radius(STRICT), usual / 8), self.typical_term / 2)
-            radius = np.minimum(radius, room)
+            radius = np.minimum(radius, self._telling_radius(contract))
         if isinstance(radius, float):
             return (self.value, self.value), radius, False
         return (self.value - radius, self.value + radius), radius, np.isinf(radius) & ~np.isnan(self.value)
+
+    def _telling_radius(self, contract: Contract) -> Array:
+        """Strict arithmetic's usual error, if that is small enough; under a contract, also half a term."""
+        size = magnitude(self.value)
+        term = (self.spread - size) / sqrt(max(self.call.terms, 1))
+        usual = np.minimum(self.accumulation(TELLING), (self.spread + self.addends) / 8 + SMALLEST_NORMAL)
+        if self.is_plain and all(is_shuffled(self.call.arrays[name]) for name in self.call.operation.factors):
+            usual = np.minimum(
+                usual, np.maximum(term / 2, _FEW_ROUNDINGS * U * (size + self.addends)) + SMALLEST_NORMAL
+            )
+        return np.asarray(np.maximum(usual, term / 2) if contract != TELLING else usual)
 
     def may_be_nan(self, contract: Contract) -> Mask:
         if "flush_subnormals" not in contract or self.call.finite:
@@ -116,20 +124,25 @@ class Sum(Finished):
         # Jeannerod and Rump: n u bounds a sum of n products in any order, for any n.
         sound = steps * (2 if truncating else 1) * (U * (self.absolute + addends) + SMALLEST_SUBNORMAL)
         return (
-            np.minimum(sound, self._on_given_data(steps))
+            np.minimum(sound, self._on_given_data(steps, "telling" in contract))
             if call.nature == "given" and not truncating
             else sound
         )
 
-    def _on_given_data(self, steps: int) -> Array:
-        """Roundings that are independent, and the drift of those that may not be."""
+    def _on_given_data(self, steps: int, is_usual: bool) -> Array:
+        """Roundings that are independent, and the drift of those that may not be.
+
+        `is_usual` leaves out what ordinary data lacks: ordered signs, and drift with no repeated values.
+        """
         factors, size = (
             [self.call.arrays[name] for name in self.call.operation.factors],
             magnitude(self.value),
         )
         partial = (self.absolute + size) / 2 + self.addends  # all the terms of one sign
         share = regularity(factors, self.call.terms, float(np.mean(self.largest_partial)) if size.size else 0)
-        drifting = size + self.addends + share * (partial - size)
+        drifting = share * partial + (not is_usual) * (1 - share) * (size + self.addends)
+        if is_usual and self.is_plain and any(map(has_random_signs, factors)):
+            partial = self.spread + self.addends
         radius = U * (self.confidence * sqrt(steps) * partial + steps * drifting) + steps * SMALLEST_SUBNORMAL
         is_bare = self.is_plain and isinstance(self.addends, float)
         return np.where(is_bare & (self.absolute <= common_quantum(factors) / U), 0.0, radius)
@@ -240,6 +253,9 @@ class Average(Shares):
             and taps.bit_count() == 1
         ):
             return 0.0
-        return (
-            super().accumulation(contract) if "prescale" in contract else (2 + U) * U * magnitude(self.value)
-        )
+        if "prescale" not in contract:
+            return (2 + U) * U * magnitude(self.value)
+        if "only" in contract and call.symmetric:  # partial sums are a random walk
+            walk = magnitude(self.value) + 2 * self.absolute / sqrt(call.terms)
+            return np.asarray(self.confidence * sqrt(call.terms + 2) * U * walk)
+        return super().accumulation(contract)

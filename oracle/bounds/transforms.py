@@ -46,9 +46,8 @@ def amplification(outputs: int, taps: int, power: int) -> float:
 
 def winograd_radius(sums: Sum) -> Array:
     call, (first, second) = sums.call, sums.call.operation.factors
-    is_gradient = (
-        "batch" not in call.operation.outputs[0].along
-    )  # it sums over tiles of dy, which is the filter
+    # The weight gradient sums over tiles of dy, which plays the filter's part.
+    is_gradient = "batch" not in call.operation.outputs[0].along
     peaks = {
         name: np.maximum(_over_planes(call.arrays[name], np.inf), SMALLEST_NORMAL) for name in (first, second)
     }
@@ -71,7 +70,12 @@ def winograd_radius(sums: Sum) -> Array:
         gain = amplification(*((3, tile) if is_gradient else (tile, 3)), 2 if is_random else 1)
         growth = 2 * sums.confidence * sqrt(steps) if is_random else steps
         radii.append(gain * growth * (U * channels.value ** (1 / power) + tiles * SMALLEST_SUBNORMAL))
-    return np.asarray(np.maximum(*radii))
+    radius: Array = np.maximum(*radii)
+    if call.nature in ("exact", "random"):
+        return radius
+    # A transformed operand, or a product of two, may overflow where no term of the definition does.
+    largest = _between_planes(sums, {name: np.maximum(each, 1) for name, each in peaks.items()}).value
+    return np.where(largest * tiles * amplification(4, 3, 1) > LARGEST, np.inf, radius)
 
 
 def fft_radius(sums: Sum) -> Array:

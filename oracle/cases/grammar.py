@@ -10,7 +10,7 @@ from ..model.setting import Draft, Setting
 
 _EVEN_PERCENT = 20  # of cases take each option's values with equal odds, so that every pair of them comes
 _LARGE_THREADS = (2, 1, 3, 4, 7, None)
-_BULKY_ELEMENTS = 2**21  # past this, gaps between elements and repeated calls cost too much
+_BULKY_ELEMENTS = 2**21  # past this, gaps between elements and a second reference cost too much
 
 
 def draw_case(
@@ -29,7 +29,9 @@ def draw_case(
     for _ in range(2):  # a declaration may undo the first change
         draft["problem"] = geometry.fit(geometry.drawn(draft["problem"]), capability)
     is_bulky = large is not None and draft["problem"].elements > _BULKY_ELEMENTS
-    draft |= _layouts(choose, op, is_bulky) | ({"calls": "once", "changed": None} if is_bulky else {})
+    draft |= _layouts(choose, op, is_bulky) | ({"changed": None} if is_bulky else {})
+    if large and choose.chance(20):  # weights that are packed once are packed only where that pays
+        draft["calls"] = "reused"
     if large and not choose.chance(15):
         kind = choose.pick(op.data.plain) if choose.chance(40) else op.data.exact(draft["dtype"])
         draft |= {"data": kind, "special": None}

@@ -1,7 +1,8 @@
 """The cases that stand for a problem that a user has named."""
 
-from collections.abc import Callable, Iterable
-from math import prod
+from collections.abc import Callable, Iterable, Iterator
+from math import ceil, prod
+from statistics import fmean
 from typing import Any
 
 from ...problems import Workload
@@ -13,6 +14,7 @@ from ..model.case import Case, check_size
 from ..model.operation import OPERATIONS, Operation, operation
 
 _LEAST_PARTS, _COVERINGS = 16, 8
+_LEAST_SEEN, _WELL_SEEN = 1 / 16, 1 / 4  # of the outputs, in which a lost term must show
 _FEW_OUTPUTS, _REDRAWS = 64, 24  # a ReLU or a saturation may hide every one of a few outputs
 
 
@@ -69,20 +71,27 @@ def telling_cases(
     which every output loses is missed with a chance of e^-8.
     """
     op, judge_of = case.operation, judge_of or (lambda each: Judge(each.call()))
-    terms, outputs = op.terms(case.problem), prod(op.outputs[0].shape(case.problem))
-    tries = [
-        case,
-        *(case.but(data="unit", thin=4**power) for power in range(max(terms, 1).bit_length() // 2 + 1)),
-    ]
-    for each in tries:
-        redraws = (
-            each.but(seed=case["seed"] + draw) for draw in range(_REDRAWS if outputs < _FEW_OUTPUTS else 1)
-        )
-        if found := next((one for one in redraws if judge_of(one).sees_a_term(contract)), None):
-            rows = max(prod(op.tensors[op.factors[0]].shape(case.problem)) // max(terms, 1), 1)
-            parts = min(found["thin"], max(_LEAST_PARTS, _COVERINGS * found["thin"] // rows))
-            return [found.but(part=part) for part in range(parts)]
-    return []
+    terms, outputs = op.terms(case.problem), max(prod(op.outputs[0].shape(case.problem)), 1)
+    thinned = (case.but(data="unit", thin=4**power) for power in range(max(terms, 1).bit_length() // 2 + 1))
+    is_few, seen, found = outputs < _FEW_OUTPUTS, 0.0, case
+    for each in (case, *thinned):
+        draws = _redrawn(each, min(-(-_FEW_OUTPUTS // outputs), _REDRAWS))
+        if (share := fmean(judge_of(one).visibility(contract) for one in draws)) > seen:
+            seen, found = share, each
+        if seen >= (_WELL_SEEN if is_few else _LEAST_SEEN):
+            break
+    if seen < _LEAST_SEEN:
+        return []
+    rows = max(prod(op.tensors[op.factors[0]].shape(case.problem)) // max(terms, 1), 1)
+    parts = min(found["thin"], max(_LEAST_PARTS, _COVERINGS * found["thin"] // rows))
+    # One of a few outputs may hide a term by chance, so each part is drawn until that is unlikely.
+    repeats = min(ceil(_COVERINGS / (seen * outputs)), _REDRAWS) if is_few and seen < 1 else 1
+    drawn = (each.but(part=part) for each in _redrawn(found, repeats) for part in range(parts))
+    return [*drawn, *op.data.further(case)]
+
+
+def _redrawn(case: Case, count: int) -> Iterator[Case]:
+    return (case.but(seed=case["seed"] + 2 * draw) for draw in range(count))
 
 
 def listed_problem(case: Case) -> Case:

@@ -10,12 +10,12 @@ from ..model.layouts import REPEATING, repeat_as
 from ..model.setting import Draft, Setting, resets
 from .stream import Stream
 
-_LONG_SUM = 256
+LONG_SUM = 256
 
 
 def _draw_thin(choose: Choices, draft: Draft, capability: Capability) -> int:
     terms = capability.operation.terms(draft["problem"])
-    return max(terms // choose.pick((24, 200)), 1) if terms > _LONG_SUM and choose.chance(12) else 1
+    return max(terms // choose.pick((24, 200)), 1) if terms > LONG_SUM and choose.chance(12) else 1
 
 
 # Of the first operand's values, one in `thin` is kept. Each is kept in exactly one `part`.

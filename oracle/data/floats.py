@@ -25,20 +25,22 @@ _KINDS = {
     "exact": 24, "small": 17, "random": 18, "positive": 9, "wide": 7, "sparse": 4, "negative": 4,
     "subnormal": 4, "huge": 4, "range": 4, "unit": 2,
 }  # fmt: skip
-_REAL = ("random", "range")
+_REAL = ("random", "range", "rising", "falling")
 _SYMMETRIC = ("exact", "small", "unit", "sparse", "wide", "random")
 _ADDED = ("bias", "multiply", "add")
 
 Fill = Callable[[Case, Stream, dict[str, Array]], None]
 
 
-def floats(special_percent: int = 24, others: Fill | None = None, derived: Fill | None = None) -> Data:
-    """`others` fills the operands that are no factors; `derived`, those that follow from the final values."""
+def floats(
+    special_percent: int = 24, others: Fill | None = None, derived: Fill | None = None, **more_kinds: int
+) -> Data:
+    """`others` fills what the usual kinds do not; `derived`, the operands that follow from the rest."""
 
     def draw_kind(choose: Choices, draft: Draft, capability: Capability) -> str:
         is_long = capability.operation.terms(draft["problem"]) > 256
         # Sums of one sign are what narrow accumulators lose.
-        return "positive" if is_long and choose.chance(15) else choose.weighted(_KINDS)
+        return "positive" if is_long and choose.chance(15) else choose.weighted(_KINDS | more_kinds)
 
     def draw_special(choose: Choices, *_: Any) -> str | None:
         return choose.weighted(SPECIALS) if choose.chance(special_percent) else None
@@ -47,7 +49,7 @@ def floats(special_percent: int = 24, others: Fill | None = None, derived: Fill 
         "magnitude", "on values of ordinary size", "data", "exact", ("subnormal", "huge", "range")
     )
     settings = (
-        Setting("data", "exact", _KINDS, draw=draw_kind, traits=(ordinary,)),
+        Setting("data", "exact", _KINDS | more_kinds, draw=draw_kind, traits=(ordinary,)),
         *THINNING,
         Setting("special", None, SPECIALS, draw=draw_special, fit=_fit_special, traits=(_NO_SPECIAL,)),
         Setting(

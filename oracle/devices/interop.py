@@ -42,12 +42,28 @@ def to_torch(array: Array, device: str) -> Any:
     return memory.to(device).as_strided(tensor.shape, tensor.stride())
 
 
-def copy_like(example: Any, values: Any) -> Any:
-    """These values, in an array of the example's library, type, shape, strides and device."""
+def form_of(array: Any) -> tuple[Any, ...]:
+    """What a kernel can change about an array without writing to it."""
+    return tuple(array.shape), array.stride() if hasattr(array, "stride") else getattr(array, "strides", None)
+
+
+def is_broadcast(array: Any) -> bool:
+    shape, strides = form_of(array) if isinstance(getattr(array, "shape", None), tuple) else ((), ())
+    return any(size > 1 and not step for size, step in zip(shape, strides or (), strict=False))
+
+
+def copy_like(example: Any, values: Any, *, repeats: bool = True) -> Any:
+    """These values, in an array of the example's library, type, shape, strides and device.
+
+    A broadcast example `repeats` some of the values, or else gives a dense array.
+    """
     if not hasattr(example, "shape"):
         return np.reshape(values, np.shape(example)).tolist()
     like = to_numpy(example)
     values = np.asarray(values).astype(like.dtype).reshape(like.shape)
+    if not repeats and is_broadcast(example):
+        example = example.contiguous() if hasattr(example, "contiguous") else np.array(example)
+        like = to_numpy(example)
     if hasattr(example, "new_empty_strided"):
         source, copy = (
             to_torch(values.reshape(-1), "cpu").reshape(like.shape),

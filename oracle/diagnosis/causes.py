@@ -10,7 +10,7 @@ from ..model.geometry import work
 from .examiner import Failure
 
 _CHEAP_WORK = 10**5
-_MOST_PARTS, _FEW_TERMS, _DRAWS = 32, 4, 6
+_FEW_TERMS, _DRAWS = 4, 6
 _ROOMY = 24  # a size at which an error that stays inside a tile can be told from one that spreads
 
 Fails = Callable[[Case], Failure | None]  # it fits the case to the function first
@@ -39,10 +39,12 @@ def with_cause(failure: Failure, fails: Fails) -> Failure:
 
 
 def lost_term(failure: Failure, suspect: str, fails: Fails) -> Failure | None:
-    """A failure of the same problem on data where this allowance leaves no room for one."""
+    """A failure on data where this allowance leaves no room; with no such data, the failure itself."""
     for seed in range(_DRAWS if work(failure.case.problem) < _CHEAP_WORK else 1):
         case = failure.case.but(data="unit", seed=seed, special=None, thin=1, part=0)
-        for part in telling_cases(case, widened(failure.contract, suspect))[:_MOST_PARTS]:
+        if not (parts := telling_cases(case, widened(failure.contract, suspect))):
+            return failure
+        for part in parts:
             if (other := fails(part)) and other.wrong is not None and not other.is_excused_by(suspect):
                 return other
     return None
@@ -63,6 +65,7 @@ def _is_confirmed(name: str, own: list[Failure], plain: Case, fails: Fails) -> b
     provoked = [
         each for case in _provoking(evidence, plain) if (each := fails(case)) and each.wrong is not None
     ]
+    provoked = [each for each in provoked if evidence != "size" or name in each.excuses]
     own = provoked if evidence == "leak" else own + provoked
     judged = [(each.judge, each.result, each.contract) for each in own if each.judge]
     # A convention may come together with a loss of precision, which is then a finding of its own.
@@ -84,3 +87,7 @@ def _provoking(evidence: str, plain: Case) -> Iterator[Case]:
             yield case.but(data="random", thin=max(op.terms(case.problem), 2) * sparsity)
         elif evidence == "zeros":
             yield bare.but(data="subnormal", seed=seed)
+        elif evidence == "size" and work(plain.problem) < _CHEAP_WORK:  # more outputs, for more cancellation
+            yield op.geometry.changed(plain, "batch", lambda size: max(size, _ROOMY)).but(
+                data="random", seed=seed
+            )

@@ -20,6 +20,8 @@ _SLOW_SHRINK_SECONDS = 20.0  # where a crash costs a new interpreter, or each tr
 _LARGE_WORK = 10**6
 _REPEATS = 3
 
+Keeps = Callable[[Failure, bool], bool]  # whether a step, which may only have cut a size, kept the fault
+
 
 class Diagnosis:
     def __init__(self, examine: Examiner, backend: str) -> None:
@@ -32,7 +34,7 @@ class Diagnosis:
         result = self.run(self.examine.capability(case).conform(case), wait)
         return result if isinstance(result, Failure) else None
 
-    def __call__(self, failure: Failure, keeps: Callable[[Failure], bool] | None) -> tuple[Finding, Failure]:
+    def __call__(self, failure: Failure, keeps: Keeps | None) -> tuple[Finding, Failure]:
         """Shrinking goes only through failures that `keeps` takes; None leaves the case as it is.
 
         When time runs out, what is known so far is reported.
@@ -167,9 +169,7 @@ class Diagnosis:
         self._sandbox.restart()
         return self.failing(case)
 
-    def _same_as(
-        self, failure: Failure, keeps: Callable[[Failure], bool]
-    ) -> Callable[[Case], Failure | None]:
+    def _same_as(self, failure: Failure, keeps: Keeps) -> Callable[[Case, bool], Failure | None]:
         is_explained = failure.cause in ALLOWANCES
         is_plain = (
             failure.kind == "wrong"
@@ -177,10 +177,10 @@ class Diagnosis:
             and (not failure.excuses or self._is_plain_bug(failure))
         )
 
-        def fails(case: Case) -> Failure | None:
+        def fails(case: Case, is_smaller: bool) -> Failure | None:
             self._forget(failure)
             other = self.failing(case, _wait_for(failure))
-            if other is None or family(other.kind) != family(failure.kind) or not keeps(other):
+            if other is None or family(other.kind) != family(failure.kind) or not keeps(other, is_smaller):
                 return None
             if is_explained:
                 return (

@@ -39,6 +39,7 @@ class Failure:
     result: Any = None
     judge: Judge | None = None
     contract: Contract = STRICT
+    error: float | None = None
 
     @cached_property
     def excuses(self) -> tuple[str, ...]:
@@ -68,7 +69,9 @@ def judged(
         return Passed(verdict.budget_used)
     if verdict.wrong is None:
         return Failure(case, "wrong", lead + verdict.message, cause=" ".join(verdict.message.split()[:3]))
-    return Failure(case, kind, lead + verdict.message, None, verdict.wrong, result, judge, contract)
+    return Failure(
+        case, kind, lead + verdict.message, None, verdict.wrong, result, judge, contract, verdict.error
+    )
 
 
 class Examiner:

@@ -61,6 +61,7 @@ def finding_of(
         traits=list(traits),
         excuses=list(failure.excuses) if cause in ALLOWANCES else [],
         wrong=int(failure.wrong.sum()) if failure.wrong is not None and kind == "wrong" else None,
+        error=float(f"{failure.error:.3g}") if kind == "wrong" and 0 < (failure.error or 0) < 1e300 else None,
     )
 
 

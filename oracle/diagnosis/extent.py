@@ -20,7 +20,12 @@ from .location import axis_names, wrong_positions
 
 Pattern = dict[str, int]  # such as {"output channels: only the last": 3, "all 0": 1, "axes": 2}
 
-_VALUES: dict[str, Callable[[Array], Array]] = {"all 0": lambda values: values == 0, "all NaN": np.isnan}
+_VALUES: dict[str, Callable[[Array], Array]] = {
+    "all 0": lambda values: values == 0,
+    "all NaN": np.isnan,
+    "all finite": np.isfinite,
+}
+_MARK = re.compile(r"(SIG)[A-Z]+|(input) \w+$")  # of a crash or a stray write: its signal, or its operand
 _NEAR, _NEAR_OPTION, _MIXED = 17, 4, 24
 _FAR = (
     31,
@@ -47,12 +52,15 @@ _FAR = (
     4096,
 )
 _MOST_WORK, _SURVEY_SECONDS = 10**6, 4.0
+_WHOLE_RANGE, _TILED = 161, (256, 1024)
 _MOST_IN_SPAN = 1000
 _LEADING_AXES = 2  # these mean the same in a result of any rank
 
 
 def measure(failure: Failure) -> Pattern:
-    assert failure.wrong is not None
+    if failure.wrong is None:
+        mark = _MARK.search(failure.message.partition("\n")[0])
+        return {mark[0]: 1} if mark else {}
     facts = {"axes": failure.wrong.ndim}
     for name, size, hit in zip(
         axis_names(failure.case), failure.wrong.shape, wrong_positions(failure.wrong), strict=True
@@ -70,12 +78,15 @@ def measure(failure: Failure) -> Pattern:
 
 def broken(pattern: Pattern | None, failure: Failure, *, is_plain: bool) -> Pattern:
     """The facts that these errors do not keep to. Only in a plain case do their values say anything."""
-    if not pattern or failure.wrong is None:
+    if not pattern:
         return {}
-    facts, names = measure(failure), axis_names(failure.case)
+    facts, names, case = measure(failure), axis_names(failure.case), failure.case
+    if failure.wrong is None:  # an overrun may be fatal or not, so only marks of one sort are compared
+        return {mark: 1 for mark in pattern for own in facts if own != mark and own[:3] == mark[:3]}
+    is_tame = not case["special"] and case["data"] in case.operation.data.plain and case.dtype != "f16"
     judged = {
         *names[: None if facts["axes"] == pattern.get("axes") else _LEADING_AXES],
-        *(_VALUES if is_plain else ()),
+        *(_VALUES if is_plain else ["all finite"] * is_tame),
     }
     wrong = {
         fact: count
@@ -99,15 +110,15 @@ def survey(
 
     If the fault `is_recorded` now, every such failure is its own. Otherwise newer faults may lie among them.
     """
-    pattern = (
-        {} if failure.wrong is None else {fact: count for fact, count in measure(failure).items() if count}
-    )
+    pattern = {fact: count for fact, count in measure(failure).items() if count}
     passes, lengths, deadline = defaultdict(list), defaultdict(set), time.time() + _SURVEY_SECONDS
     for key, value, case in _around(failure.case, capability, is_recorded):
         result = run(case) if time.time() < deadline else None
         if key and isinstance(result, Passed):
             passes[key].append(value)
-        if (
+        if failure.wrong is None and isinstance(result, Failure):
+            pattern = kept(pattern, result, is_plain=True)
+        elif (
             pattern
             and isinstance(result, Failure)
             and result.wrong is not None
@@ -155,6 +166,10 @@ def _around(case: Case, capability: Capability, is_recorded: bool) -> Iterator[t
     for key, (value, size) in sizes.items():
         reach, far = (_NEAR, _FAR * is_recorded) if size.plain else (_NEAR_OPTION, ())
         values = {*range(max(size.least, value - 2 * reach), value + reach + 1), *far}
+        if (
+            size.plain and value > size.plain and is_recorded
+        ):  # the fault needs this size, so each value counts
+            values |= {*range(1, _WHOLE_RANGE), *(start + step for start in _TILED for step in range(_NEAR))}
         changes += [(abs(each - value), key, each, case.resized({key: each})) for each in values]
     for number in range(_MIXED * is_recorded):
         steps = {

@@ -40,6 +40,7 @@ class Finding:
     count: int = 1  # of failing cases that were put down to this fault
     # What the known file records of it: see extent.py.
     wrong: int | None = None
+    error: float | None = None
     pattern: dict[str, int] | None = None
     passes: dict[str, str] = field(default_factory=dict)
     listed: bool = False  # it stands for one listed problem, and was not shrunk

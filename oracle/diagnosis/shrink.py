@@ -21,9 +21,10 @@ class Shrinker:
         self,
         failure: Failure,
         capability: Capability,
-        fails: Callable[[Case], Failure | None],
+        fails: Callable[[Case, bool], Failure | None],
         deadline: float,
     ) -> None:
+        """`fails` is also told whether the step only makes a size smaller."""
         self.best = failure
         self._capability, self._fails, self._deadline = capability, fails, deadline
         self._op, self._seen = failure.case.operation, {failure.case}
@@ -95,33 +96,35 @@ class Shrinker:
         if abs(self._capability.conform(candidate).sizes[key]) >= abs(value):
             return False
         follows = [name for name in ("threads", "team") if key == "batch" and case[name] == value]
-        return any(map(self._accept, [*(candidate.but({name: size}) for name in follows), candidate]))
+        return any(
+            self._accept(each, is_smaller=True)
+            for each in (*(candidate.but({name: size}) for name in follows), candidate)
+        )
 
     def _neighbours_without(self, name: str) -> Iterator[Case]:
+        """On other data, since a rare value may be all that it gave; and on other windows."""
         case, random, traits = self.best.case, Random(name), self._op.traits
-        needed = set(self._traits()) - {name}
+        needed, kinds = set(self._traits()) - {name}, (case["data"], *self._op.data.plain)
+        moves = traits[name].remove(case).problem != case.problem
         sizes = {
             key: size
             for key, size in case.sizes.items()
-            if dimension_of(key) in ("size", "kernel", "stride", "outputs")
+            if moves and size and dimension_of(key) in self._op.geometry.coupled
         }
-        kinds = (case["data"], *self._op.data.plain)
         for seed in range(_NEIGHBOURS):
-            if traits[name].is_size:  # more outputs may only have given a rare value more chances
-                yield self._capability.without(
-                    case.but(seed=seed, data=kinds[seed % 2 * seed // 2 % len(kinds)]), [name]
-                )
-                continue
             changes = {
                 key: size + random.randint(0, 2 + seed // 8)
                 for key, size in sizes.items()
-                if seed and size and random.random() < 0.6
+                if seed % 4 and random.random() < 0.6
             }
-            grown = case.but(seed=seed).resized(changes)
+            grown = case.but(
+                seed=seed,
+                data=kinds[seed % 2 * seed // 2 % len(kinds)] if "magnitude" not in needed else case["data"],
+            ).resized(changes)
             extra = [
                 each
                 for each in self._capability.traits_of(grown)
-                if each not in needed and not traits[each].is_size
+                if each == name or not (each in needed or traits[each].is_size)
             ]
             yield self._capability.without(grown, extra)
 
@@ -138,14 +141,14 @@ class Shrinker:
             yield from (case.but({name: count}) for count in (2, 3, 4, 7) if count < (case[name] or 0))
         yield from (case.but(problem=problem) for problem in self._op.geometry.simpler(case.problem))
 
-    def _accept(self, candidate: Case) -> bool:
+    def _accept(self, candidate: Case, is_smaller: bool = False) -> bool:
         candidate = self._capability.conform(candidate)
         if candidate in self._seen:
             return False
         if time.time() > self._deadline:
             raise OutOfTime
         self._seen.add(candidate)
-        if (failure := self._fails(candidate)) is None or failure.case != candidate:
+        if (failure := self._fails(candidate, is_smaller)) is None or failure.case != candidate:
             return False
         self.best = failure
         return True

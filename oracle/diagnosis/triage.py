@@ -18,6 +18,7 @@ from .explain import finding_of
 from .extent import Pattern, broken, kept, survey
 from .finding import Finding, family
 
+_ERROR_SLACK = 4
 _MOST_FAULTS = 12  # new ones, for one primitive; when in a hurry, further failures are only counted
 
 
@@ -33,7 +34,9 @@ class Triage:
         is_loose = [not (each.known or self._surveys) and each.cause is not None for each in faults]
         needs = [each.features if each.cause in ALLOWANCES else set(each.traits) for each in faults]
         return [
-            each for each, own, loose in zip(faults, needs, is_loose, strict=True) if loose or own <= traits
+            each
+            for each, own, loose in zip(faults, needs, is_loose, strict=True)
+            if (loose or own <= traits) and not _spares_dtype(each, case)
         ]
 
     def place(
@@ -51,8 +54,14 @@ class Triage:
         # What sets this failure apart from a known fault must survive shrinking, or it would become that.
         facts, failure = disputes[0] if disputes else ({}, failure)
 
-        def keeps(other: Failure) -> bool:
-            return not facts or bool(broken(facts, other, is_plain=True))
+        def keeps(other: Failure, is_smaller: bool) -> bool:
+            if facts:
+                return bool(broken(facts, other, is_plain=True))
+            # With a smaller size, it may simply have met another fault's trigger.
+            recorded = [
+                each for each in faults if (each.known or self._surveys) and each.cause not in ALLOWANCES
+            ]
+            return not (is_smaller and self._recognise(other, [*map(replace, recorded)], False, []))
 
         finding, shrunk = self.diagnose(failure, keeps if shrinks and self._shrinks else None)
         with suppress(OutOfTime):
@@ -79,13 +88,18 @@ class Triage:
         )
         cause = next((name for name in causes if entry.cause in (None, name)), failure.cause)
         found = finding_of(replace(failure, cause=cause), self.diagnose.backend, traits=entry.traits)
-        if (found.wrong or 0) > (entry.wrong or inf) or broken(entry.pattern, failure, is_plain=True):
+        has_grown = (failure.error or 0) > _ERROR_SLACK * (entry.error or inf)
+        if (
+            has_grown
+            or (found.wrong or 0) > (entry.wrong or inf)
+            or broken(entry.pattern, failure, is_plain=True)
+        ):
             return None
         pattern, is_same = entry.pattern, entry.pattern is None or entry.cause == found.cause
         if (
             pattern is None and not is_listed
         ):  # its extent was not recorded, so it is taken from today's kernel
-            found, shrunk = self.diagnose(failure, lambda _: True)
+            found, shrunk = self.diagnose(failure, lambda *_: True)
             is_smaller = shrunk.case.sizes.keys() == failure.case.sizes.keys() and work(
                 shrunk.case.problem
             ) < work(failure.case.problem)
@@ -94,12 +108,16 @@ class Triage:
             pattern = self._survey(found, shrunk, is_recorded=False)[0]
         if not is_same or family(found.kind) != family(entry.kind):
             return None
-        return replace(found, case=entry.case, known=True, pattern=pattern, listed=is_listed)
+        return replace(
+            found, case=entry.case, known=True, pattern=pattern, passes=entry.passes, listed=is_listed
+        )
 
     def _survey(
         self, finding: Finding, shrunk: Failure, *, is_recorded: bool
     ) -> tuple[Pattern, dict[str, str]]:
-        is_steady = finding.kind == "wrong" or (finding.kind == "crash" and finding.cause)
+        is_steady = finding.kind == "wrong" or (
+            family(finding.kind) == "crash" and (finding.cause or finding.is_smallest)
+        )
         if not is_steady or shrunk.case["changed"]:
             return {}, {}
         return survey(
@@ -142,6 +160,11 @@ class Triage:
                 fault.pattern = kept(kept(fault.pattern, failure, is_plain=False), again, is_plain=True)
             return fault
         return None
+
+
+def _spares_dtype(fault: Finding, case: Case) -> bool:
+    """A fault that needs a 16-bit type may need the one that it was found in."""
+    return "dtype" in fault.traits and case.dtype in fault.passes.get("dtype", "").split()
 
 
 def _alike(failure: Failure, faults: list[Finding]) -> Iterator[Finding]:

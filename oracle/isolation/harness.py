@@ -20,7 +20,7 @@ from ..backends import as_result, load_backend, strays
 from ..cases.signature import capability_of
 from ..devices.handover import Handover
 from ..devices.host import Slot, fill_numpy_cache, poison_heap, stir_heap
-from ..devices.interop import to_numpy
+from ..devices.interop import form_of, to_numpy
 from ..errors import GateError
 from ..model.capability import Capability
 from ..model.case import Case
@@ -33,7 +33,7 @@ from .threads import Teams
 _CALLS = {"once": 1, "twice": 2, "reused": 2, "many": 40}
 _MANY_SECONDS = 0.5
 _MOST_RESULTS = 3
-_LARGE_WORK = 10**7
+_LARGE_WORK, _MOST_BYTES_A_TERM = 10**7, 64
 _KEPT_BYTES = 2**26  # the slots of a larger call are not kept for the next one
 
 
@@ -78,6 +78,7 @@ class Harness:
         self._slots: dict[str, Slot] = defaultdict(Slot)
         self._teams = Teams()
         self._earlier: tuple[Any, Any] | None = None  # a result as it was returned, and a copy
+        self._reshaped: list[str] = []
         poison_heap()
         with suppress(OSError):  # if a kernel exhausts the memory, Linux is to end this process and no other
             Path("/proc/self/oom_score_adj").write_text("1000")
@@ -132,7 +133,7 @@ class Harness:
             except NotImplementedError as refusal:
                 return Outcome(skipped=str(refusal) or "not implemented")
             except BaseException as error:
-                is_greedy = isinstance(error, MemoryError) and work(case.problem) > _LARGE_WORK
+                is_greedy = isinstance(error, MemoryError) and _could_be_needed(error, work(case.problem))
                 return Outcome(skipped="the kernel ran out of memory") if is_greedy else _raised(error)
             outcome.seconds = time.perf_counter() - before
             copy = _copied(to_numpy(returned))
@@ -184,8 +185,11 @@ class Harness:
         handover = Handover(capability.declared.get("arrays", "numpy"), capability.device)
         given = {name: handover.option(value) for name, value in request.keywords.items()}
         given |= {name: handover.operand(self._slots[name]) for name in request.case.layouts}
+        inputs = {name: given[name] for name in request.arrays}
+        forms = {name: form_of(each) for name, each in inputs.items()}
         returned = function(*[given.pop(name) for name in request.case.operation.positional], **given)
         handover.finish()
+        self._reshaped = [name for name, each in inputs.items() if form_of(each) != forms[name]]
         return returned
 
     def _result(self, function: Callable[..., Any], request: Request, returned: Any, outcome: Outcome) -> Any:
@@ -208,6 +212,8 @@ class Harness:
 
     def _damage(self, request: Request) -> str | None:
         for name in request.arrays:
+            if name in self._reshaped:
+                return f"the kernel changed the shape or strides of its input {name}"
             if where := self._slots[name].damage():
                 return f"the kernel wrote {where} its input {name}"
         if request.case["out"]:
@@ -234,6 +240,12 @@ def _same_bits(result: Any, other: Any) -> bool:
         return type(result) is type(other) and result == other
     bits = f"u{result.itemsize}" if result.itemsize <= 8 and result.dtype != object else result.dtype
     return result.dtype == other.dtype and np.array_equal(result.view(bits), other.view(bits))
+
+
+def _could_be_needed(error: Any, steps: int) -> bool:
+    """A slow kernel may hold every term of a large call at once. A request for more is a size gone wrong."""
+    asked = prod(error.shape) * error.dtype.itemsize if hasattr(error, "shape") else 0  # NumPy's says so
+    return steps > _LARGE_WORK and asked <= _MOST_BYTES_A_TERM * steps
 
 
 def _place_of(frame: traceback.FrameSummary) -> str:

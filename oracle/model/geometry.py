@@ -60,6 +60,7 @@ class Geometry(ABC):
     dimensions: ClassVar[Mapping[str, Dimension]]
     plainest: ClassVar[str]
     rules: ClassVar[Mapping[str, Rule]] = {}
+    coupled: ClassVar[tuple[str, ...]] = ()  # dimensions on whose remainders a fault may depend together
     usual: ClassVar[Mapping[str, Any]] = {}  # what most kernels would declare, if their authors knew to
 
     @abstractmethod

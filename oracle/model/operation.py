@@ -43,6 +43,7 @@ class Data:
     build: Callable[["Case"], "Call"]
     exact: Callable[[str], str]  # for a dtype, the kind of data that shows most
     plain: tuple[str, ...]  # the kinds with values of ordinary size
+    further: Callable[["Case"], list["Case"]] = lambda _: []  # what a listed problem needs besides exact data
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from math import prod
 from operator import attrgetter
 from typing import Any, ClassVar
 
@@ -11,19 +12,21 @@ from ... import reference
 from ...problems import DTYPES, Array, Pool, Shape
 from ..bounds.multilinear import Average, Shares
 from ..bounds.selection import Maximum, Routed
-from ..data.floats import floats
+from ..data.floats import Fill, floats
 from ..data.stream import Stream, scaled
 from ..model.capability import Capability
 from ..model.case import Case
 from ..model.choices import Choices
 from ..model.geometry import Dimension, Large, Sizes
-from ..model.operation import Operation, register
+from ..model.operation import Data, Operation, register
 from ..model.setting import Setting, flag
 from . import sizes as draws
 from .options import ACTIVATION, OUT_DTYPE, POST_OPS, post_ops
 from .window_draws import draw_windowed, perturb, small_window, usual_window
 from .windows import WINDOW_DIMENSIONS, Windowed, images, overlaps
 
+_SPECIAL_PERCENT = 34
+_COVERINGS, _MOST_DRAWS = 12, 256  # times that each tap should hold a maximum; draws for that
 _FAMILIES = {
     "general": 56, "layer": 14, "overhang": 8, "global": 6, "long": 4, "large window": 7, "large image": 2,
     "empty": 3,
@@ -125,6 +128,29 @@ class Averaging(Pooling):
         return problem if set(problem.dilation) == {1} else None
 
 
+def _ramps(case: Case, _: Stream, arrays: dict[str, Array]) -> None:
+    """Each plane rises or falls in the least steps, so a window's last or first tap alone is its maximum."""
+    if case["data"] in ("rising", "falling"):
+        dtype, pixels = DTYPES[case.dtype], prod(case.problem.input_size)
+        bits = np.dtype(f"u{dtype.itemsize}")
+        steps = np.minimum(
+            np.arange(pixels)[:: -1 if case["data"] == "rising" else 1], 2 ** (8 * dtype.itemsize - 3)
+        )
+        plane = (np.array(8, dtype).view(bits) - steps.astype(bits)).view(dtype)
+        arrays["x"] = np.broadcast_to(plane.reshape(case.problem.input_size), case.problem.x_shape).copy()
+
+
+def _for_every_tap(case: Case) -> list[Case]:
+    """A lost tap shows only where it holds the maximum; and a maximum that starts from 0, only below 0."""
+    draws = min(_COVERINGS * case.problem.taps // max(prod(case.problem.y_shape), 1), _MOST_DRAWS)
+    kinds = ("negative", "rising", "falling", *["random"] * draws)
+    return [case.but(data=kind, seed=case["seed"] + draw) for draw, kind in enumerate(kinds, 1)]
+
+
+def _maxima(others: Fill, derived: Fill | None = None) -> Data:
+    return replace(floats(_SPECIAL_PERCENT, others, derived, rising=4, falling=4), further=_for_every_tap)
+
+
 def _competitors(case: Case, stream: Stream, arrays: dict[str, Array]) -> None:
     """The input of max pooling's gradient, which only decides who wins."""
     shape, dtype = case.problem.x_shape, DTYPES[case.dtype]
@@ -133,6 +159,7 @@ def _competitors(case: Case, stream: Stream, arrays: dict[str, Array]) -> None:
         arrays["x"] = scaled(-1 - np.abs(values) if case["data"] == "negative" else values, 0, dtype)
     else:
         arrays["x"] = stream.reals(shape, 2, dtype)
+    _ramps(case, stream, arrays)
 
 
 def _winners(case: Case, _: Stream, arrays: dict[str, Array]) -> None:
@@ -159,7 +186,6 @@ _COUNTS_PADDING = Setting(
     "count_include_pad", True, {True: 1, False: 1}, "when padding is counted", "option", describe=bool
 )
 _EPILOGUE = (*POST_OPS, replace(ACTIVATION, role="extra"))
-_SPECIAL_PERCENT = 34
 
 register(
     Operation(
@@ -172,7 +198,7 @@ register(
         problem_of=_pool_of,
         terms=lambda _: 1,
         factors=("x",),
-        data=floats(_SPECIAL_PERCENT),
+        data=_maxima(_ramps),
         bound=Maximum,
         options=(*_EPILOGUE, flag("return_indices", 50, "without the indices")),
         optional=post_ops(_Y),
@@ -187,7 +213,7 @@ register(
         problem_of=lambda _, x, **window: _pool_of(x, **window),
         terms=overlaps,
         factors=("dy",),
-        data=floats(_SPECIAL_PERCENT, _competitors, _winners),
+        data=_maxima(_competitors, _winners),
         bound=Routed,
         options=(
             OUT_DTYPE,

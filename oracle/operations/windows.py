@@ -62,6 +62,7 @@ def _valid_axis(
 
 
 class Windowed(Geometry):
+    coupled = ("size", "kernel", "stride")
     usual: ClassVar[dict[str, Any]] = {"rank": 2}
     rules: ClassVar[dict[str, Rule]] = LAYER_RULES | {
         "rank": one_of(1, 2, 3),

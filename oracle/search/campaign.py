@@ -113,7 +113,7 @@ class Campaign:
         self.report.notes += progress.report.notes
         self.report.unchecked += progress.report.unchecked
         if self.state:
-            self.state.files = progress.code | self.state.files
+            self.state.record(shard.op, progress)
         news = [finding for finding in progress.report.findings if merge(self.report.findings, finding)]
         for finding in news:
             if self.saved and not finding.known:

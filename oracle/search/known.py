@@ -40,6 +40,7 @@ class _Entry(_Table, kw_only=True):
     needs: list[str] | None = None
     cause: str | None = None
     wrong: int | None = None
+    error: float | None = None
     pattern: dict[str, int] | None = None
     passes: dict[str, str] = {}
 
@@ -85,7 +86,8 @@ def add_known(path: Location | None, backend: str, findings: list[Finding]) -> N
     text = file.read_text(encoding="utf-8-sig") if file.exists() else "version = 1\n"
     for each in findings:
         recorded = {
-            name: getattr(each, name) for name in ("kind", "case", "listed", "cause", "wrong", "passes")
+            name: getattr(each, name)
+            for name in ("kind", "case", "listed", "cause", "wrong", "error", "passes")
         }
         note, needs = each.message.splitlines()[0], each.traits or None
         entry = _Entry(backend=backend, note=note, needs=needs, pattern=each.pattern or {}, **recorded)
@@ -125,6 +127,6 @@ def _add(table: Any, known: Known) -> None:
         Finding(
             op=case.op, kind=table.kind, case=str(case), message="", replay="", known=True, cause=table.cause,
             traits=table.needs or [], is_smallest=table.needs is not None, wrong=wrong, pattern=table.pattern,
-            passes=table.passes, listed=table.listed,
+            error=table.error, passes=table.passes, listed=table.listed,
         )
     )  # fmt: skip

@@ -17,6 +17,7 @@ from .shard import BLOCK, Shard
 Shapes = str | os.PathLike[str] | ProblemList | Iterable[Workload]
 
 _SHARD_ELEMENTS = 4_000_000
+_ODD_TEAM = 7  # it divides few layers' sizes
 
 
 def read_shapes(shapes: Shapes, batch_size: int | None) -> ProblemList:
@@ -55,9 +56,8 @@ def listed_shards(
             if dtype in dtypes
         ]
         if asked and not rows:
-            report.skip(
-                f"the backend has no {' or '.join(asked)}{' in these types' * (asked[0] in capabilities)}"
-            )
+            what = asked[0] + " or related primitive" * (len(asked) > 1)
+            report.skip(f"the backend has no {what}{' in these types' * (asked[0] in capabilities)}")
         for op, dtype in rows:
             pair = _cases(workload, capabilities[op], dtype, (report.seed or 0) % 2**32 + number)
             if isinstance(pair, str):
@@ -78,7 +78,7 @@ def _cases(workload: Workload, capability: Capability, dtype: str, seed: int) ->
         cases.append(capability.eased(case_of(workload, op.name, dtype, seed, layout)))
         if reason := op.geometry.unfit(workload.problem, cases[-1].draft) or capability.refusal(cases[-1]):
             return reason
-    return [cases[0], exact_twin(cases[1])]
+    return [capability.conform(cases[0].but(team=_ODD_TEAM)), exact_twin(cases[1])]
 
 
 def _packed(op: str, cases: Iterable[Case]) -> Iterator[Shard]:

@@ -36,7 +36,7 @@ from .report import Report
 from .saved import SAVED_FOLDER, SavedCases
 from .schedule import Schedule
 from .session import Job, Session, abandon_sessions, close_sessions
-from .shard import Shard, describe
+from .shard import Shard, describe, recheck
 from .state import StateFile
 
 _CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1600, 10_000, 60.0
@@ -86,7 +86,7 @@ def verify(
     check_sizes(listed.workloads if listed else (), asked or OPERATIONS)
     source = replace(source, dtypes=tuple(wanted)) if listed else source
     entries, state_file = read_known(known, source.label), StateFile(state) if state else None
-    report = _first_report(source, seed, state_file.resumed() if state_file else None)
+    report = _first_report(source.label, seed, state_file.resumed() if state_file else None)
     report.shapes = hashlib.sha256(repr(listed).encode()).hexdigest() if listed else None
     counted, earlier, slots = report.checked + report.skipped, report.seconds, jobs or available_cores()
     if state_file:
@@ -118,7 +118,9 @@ def verify(
                 deadline = clock.time() + _DEFAULT_SECONDS
             store = None if saved is None else SavedCases(saved, source.label)
             if state_file:
-                state_file.check_code(code)
+                passed = state_file.steady_cases(report)
+                failing, brought = executor.submit(recheck, job, passed, deadline).result()
+                state_file.check_code(code | brought, failing)
             if state_file and state_file.stored:
                 schedule.work = state_file.stored.schedule
             else:
@@ -180,6 +182,10 @@ def replay(
         return session.triage.diagnose.describe(result) if isinstance(result, Failure) else result, output
 
 
+def report_of_error(backend: str, error: GateError) -> Report:
+    return replace(_first_report(backend, None, None), unchecked=[str(error)])
+
+
 def rows_of(backend: Any, ops: Iterable[str] | None, dtypes: Iterable[str] | None) -> list[tuple[str, str]]:
     """The primitives and dtypes that `verify` would check."""
     source, (asked, named) = Source.of(backend), _selection(ops, dtypes)
@@ -207,7 +213,7 @@ def _check_numbers(**numbers: float | None) -> None:
             raise GateError(f"{name} is {value}; give a number above 0{', up to 1024' * (name == 'jobs')}")
 
 
-def _first_report(source: Source, seed: int | None, resumed: Report | None) -> Report:
+def _first_report(backend: str, seed: int | None, resumed: Report | None) -> Report:
     if resumed:
         return replace(
             resumed,
@@ -224,7 +230,7 @@ def _first_report(source: Source, seed: int | None, resumed: Report | None) -> R
         datetime.now(UTC).isoformat(timespec="seconds"),
         secrets.randbelow(2**32) if seed is None else seed,
     )
-    return Report(backend=source.label, seed=seed, datetime=now, commit=commit or None)
+    return Report(backend=backend, seed=seed, datetime=now, commit=commit or None)
 
 
 def _ready(
@@ -316,7 +322,7 @@ def _opening_shards(
 def _make_known(report: Report, path: Location | None) -> None:
     """After a list, each failing problem gets an entry; after a search, each form of each fault."""
     forms = [form for finding in report.new_findings for form in (finding, *finding.forms)]
-    add_known(path, report.backend, [form for form in forms if form.listed == bool(report.shapes)])
-    report.notes.append(f"added {len(report.new_findings)} to {path or KNOWN_FILE}")
+    add_known(path, report.backend, entries := [form for form in forms if form.listed == bool(report.shapes)])
+    report.notes.append(f"added {len(entries)} to {path or KNOWN_FILE}")
     for form in forms:
         form.known = True

@@ -6,10 +6,13 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from random import Random
 from typing import Any, Literal
 
+from ..bounds.contracts import ALLOWANCES
 from ..cases.grammar import draw_case, large_kinds
 from ..cases.listed import listed_problem, telling_cases
+from ..data.calls import LONG_SUM
 from ..diagnosis.examiner import Failure, Passed, Result, Skipped
 from ..diagnosis.explain import finding_of
 from ..diagnosis.finding import Finding, family
@@ -17,6 +20,7 @@ from ..isolation.sandbox import OutOfTime, Unanswered
 from ..model.capability import Capability
 from ..model.case import Case
 from ..model.choices import Choices
+from ..model.geometry import work
 from .report import Report
 from .session import Job, Session, session_for
 
@@ -26,6 +30,7 @@ _SHRINK_GRACE = 1.5  # seconds past the deadline, to shrink a failure that was f
 VERDICT_GRACE = 60.0  # the same, where the verdict hangs on whether that failure is known
 _PLAIN_EVERY = 4
 _TOUR_DRAWS = 5000
+_MOST_PARTS, _WORK_OF_PARTS = 16, 10**7
 _TRIVIAL_ELEMENTS = 64
 _BLIND = "under this contract, no data would show a lost term"
 
@@ -56,12 +61,21 @@ class Progress:
     seconds: float = 0.0
     offered: set[str] = field(default_factory=set)  # the paths that could have run some case
     code: dict[str, str] = field(default_factory=dict)
+    passed: str | None = None  # one case that passed
 
 
 def describe(job: Job, deadline: float) -> tuple[dict[str, Capability], list[str], dict[str, str]]:
     with session_for(job) as session:
         session.sandbox.deadline = deadline
         return *session.sandbox.description, session.sandbox.code()
+
+
+def recheck(job: Job, cases: list[str], deadline: float) -> tuple[list[str], dict[str, str]]:
+    """Those of these cases that fail now, and the files that running them has brought in."""
+    with session_for(job) as session:
+        session.sandbox.deadline = deadline
+        failing = [text for text in cases if isinstance(session.examine(Case.parse(text), "long"), Failure)]
+        return failing, session.sandbox.code()
 
 
 def run_shard(job: Job, shard: Shard, faults: list[Finding], deadline: float) -> Progress:
@@ -181,6 +195,9 @@ class _Run:
                 self._visits[path] += 1
                 row.paths[path] = row.paths.get(path, 0) + 1
             if isinstance(result, Passed):
+                self._progress.passed = self._progress.passed or (
+                    None if is_trivial else str(case.but(path=path))
+                )
                 row.use_budget(result.budget_used)
                 scores["error budget"] = result.budget_used or 0  # type: ignore[assignment]
             elif isinstance(result, Failure):
@@ -189,14 +206,25 @@ class _Run:
         return scores  # type: ignore[return-value]
 
     def _examine(self, case: Case) -> Result:
-        examine = self._session.examine
-        if self._shard.purpose != "listed" or case["placement"] != "start":  # which marks the exact twin
-            return self._patiently(case)
         result: Result = Skipped(_BLIND)
-        for part in telling_cases(case, examine.contract(case), examine.judge_of):
+        for part in self._parts(case):
             if not isinstance(result := self._patiently(part), Passed):
                 break
         return result
+
+    def _parts(self, case: Case) -> list[Case]:
+        """The case itself; or, where rounding could hide a lost term, the same on data that shows one."""
+        examine, contract = self._session.examine, self._session.examine.contract(case)
+        if self._shard.purpose == "listed" and case["placement"] == "start":  # which marks the exact twin
+            return telling_cases(case, contract, examine.judge_of)
+        is_loose = any(ALLOWANCES[name].widens_sums for name in contract)
+        is_long = case.operation.terms(case.problem) > LONG_SUM
+        if self._shard.cases or not (is_loose and is_long) or case["seed"] % 3:
+            return [case]
+        plain = case.but(data="unit", special=None, thin=1, part=0, changed=None, calls="once")
+        parts = telling_cases(examine.capability(case).conform(plain), contract, examine.judge_of)
+        affordable = min(_MOST_PARTS, 1 + _WORK_OF_PARTS // work(case.problem))
+        return Random(case["seed"]).sample(parts, min(affordable, len(parts))) or [case]
 
     def _patiently(self, case: Case) -> Result:
         session, hangs = self._session, [fault for fault in self._faults if fault.kind == "hang"]

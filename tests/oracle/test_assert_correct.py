@@ -110,3 +110,17 @@ def test_fast_accuracy_admits_no_plain_mistake(channels, offset):
     assert_correct(right, "conv", x, w, accuracy="fast")
     with pytest.raises(AssertionError):
         assert_correct(right + offset if offset else 0 * right, "conv", x, w, accuracy="fast")
+
+
+@pytest.mark.parametrize("depth", [1024, 8192, 65536, 2**19])
+def test_one_lost_term_never_passes_on_positive_data(depth):
+    x, w = np.random.default_rng(0).random((2, 8, depth), F32)
+    assert_correct(product(x, w), "linear", x, w)
+    with pytest.raises(AssertionError):
+        assert_correct(product(x[:, 1:], w[:, 1:]), "linear", x, w)
+
+
+def test_out_is_judged_too():
+    x, w = normal((4, 8), (5, 8))
+    with pytest.raises(AssertionError, match="in out"):
+        assert_correct(product(x, w), "linear", x, w, out=np.zeros((4, 5), F32))

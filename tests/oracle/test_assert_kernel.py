@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kernelgate import assert_kernel
+from kernelgate.oracle import Inconclusive
 from kernelgate.problems import DTYPES
 
 F32, BF16 = DTYPES["f32"], DTYPES["bf16"]
@@ -97,3 +98,30 @@ def test_torch_examples_give_tensors_of_their_type_and_strides():
     assert_kernel(conv, "conv", x, w, padding=1)
     with pytest.raises(AssertionError, match="values wrong"):
         assert_kernel(lambda x, w, padding: conv(x, w, padding, "replicate"), "conv", x, w, padding=1)
+
+
+def test_a_broadcast_example_still_gets_data_that_tells():
+    dy = np.broadcast_to(F32.type(1), (8, 4, 6, 6))
+    assert_kernel(lambda dy: dy.sum((0, 2, 3)), "conv_backward_bias", dy)
+    with pytest.raises(AssertionError, match="values wrong"):
+        assert_kernel(lambda dy: 8 * dy[0].sum((1, 2)), "conv_backward_bias", dy)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "says"),
+    [
+        (lambda x, w: linear(np.nan_to_num(x), w), "values wrong"),
+        (lambda x, w: linear(np.clip(x, -65504, 65504), np.clip(w, -65504, 65504)), "values wrong"),
+        (lambda x, w, y=np.empty((6, 9), F32): np.matmul(x, w.T, out=y), "overwrote the result"),  # noqa: B008
+    ],
+    ids=["NaN", "range", "shared result"],
+)
+@np.errstate(all="ignore")
+def test_faults_that_ordinary_values_and_one_call_hide(wrong, says):
+    with pytest.raises(AssertionError, match=says):
+        assert_kernel(wrong, "linear", *examples())
+
+
+def test_an_empty_example_checks_nothing():
+    with pytest.raises(Inconclusive, match="empty"):
+        assert_kernel(linear, "linear", *examples(depth=0))

@@ -84,3 +84,13 @@ def test_ctrl_c_during_an_import_exits_130_whatever_it_becomes(run, monkeypatch,
     monkeypatch.setattr("kernelgate.cli.main.import_module", interrupted)
     result = run(line)
     assert (result.exit_code, result.output.strip()) == (130, "")
+
+
+def test_an_earlier_report_does_not_pass_for_a_run_that_could_not_start(run, kernel):
+    line = "verify mine.py --cases 5 --jobs 1 --json r.json --junit r.xml"
+    kernel()
+    assert run(line).exit_code == 0
+    kernel(tail="import absent_module")
+    assert run(line).exit_code == 2
+    assert json.loads(Path("r.json").read_text())["passed"] is False
+    assert "absent_module" in Path("r.xml").read_text()

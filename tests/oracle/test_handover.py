@@ -61,3 +61,8 @@ def test_bench_takes_a_function_that_requires_out(run, kernel):
     kernel("out[...] = y; return out", "*, out")
     result = run("bench mine.py --shapes mb3ic5oc7 --peers none --passes 0 --threads 1")
     assert (result.exit_code, "1 row" in result.output, "does not take" in result.output) == (0, True, False)
+
+
+def test_a_kernel_may_not_reshape_its_operand(first, kernel):
+    finding = first(kernel("if w.flags.c_contiguous: w.resize(c, k)"))
+    assert "changed the shape or strides of its input w" in finding.message

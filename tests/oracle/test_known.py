@@ -64,3 +64,32 @@ def test_a_kernel_for_finite_inputs_can_say_so(search, first, kernel):
     lines = "if not all(np.isfinite(each).all() for each in (x, w, 0 if bias is None else bias)): y[:] = 0"
     assert "supports(finite=True)" in first(kernel(lines)).message
     assert search(kernel(lines, finite=True), cases=200).passed
+
+
+SEGFAULT, IN_F16 = "ctypes.string_at(0)", "x.dtype == np.float16"
+
+
+@pytest.mark.parametrize(
+    ("known", "new"),
+    [
+        (TAIL, "if k > 64 and bias is not None: y[:, -1] -= bias[-1]"),
+        (f"if c == 3: {SEGFAULT}", "if c >= 1024: os.abort()"),
+        (f"if c == 3: {SEGFAULT}", f"if c >= 1024: {SEGFAULT}"),
+        ("if c == 3: x[...] = 7", "if c >= 256: w[...] = 7"),
+        (f"if {IN_F16} and c > 2: y *= 2", f"if x.itemsize == 2 and not {IN_F16} and c > 70: y *= 2"),
+        ("if bias is not None: y -= bias", "if bias is not None and c > 300: y[:] = np.nan"),
+    ],
+    ids=["shrinks into it", "another signal", "another size", "another operand", "another dtype", "NaN"],
+)
+def test_a_known_fault_hides_none_that_looks_like_it(search, kernel, known, new):
+    dtypes = ["f32", "bf16", "f16"] if IN_F16 in known else ["f32"]
+    assert search(kernel(known, dtypes=dtypes), update_known=True).passed
+    assert search(kernel(f"{known}\n{new}", dtypes=dtypes), seed=2, cases=1000, max_findings=1).new_findings
+
+
+@pytest.mark.parametrize("worse", ["y[:] = np.nan", "y += 1000"])
+def test_the_entry_of_a_listed_problem_excuses_no_larger_error(search, kernel, worse):
+    report = search(kernel("y += 0.5"), shapes="mb8ic100oc16", update_known=True)
+    assert f"added {KNOWN.read_text().count('[[finding]]')} to" in report.notes[-1]
+    assert search("mine.py", shapes="mb8ic100oc16").passed
+    assert search(kernel(worse), shapes="mb8ic100oc16").new_findings

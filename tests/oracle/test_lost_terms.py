@@ -66,3 +66,31 @@ def test_a_term_lost_only_in_long_sums_is_not_put_down_to_bf16(search, kernel, c
     )
     assert [(finding.kind, finding.cause) for finding in report.findings] == [("wrong", None)]
     assert "contract=" not in report.findings[0].message
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_outputs_hide_no_term_by_luck(search, seed):
+    assert search(
+        backend("linear", "f32", "bf16_accumulate", True), shapes="mb1ic16384oc2", seed=seed
+    ).findings
+
+
+def test_a_search_under_a_loose_contract_sees_a_term_of_a_long_sum(first, kernel):
+    lines = "if c > 2048: y -= x[:, -1:].astype('f') @ w[:, -1:].astype('f').T"
+    assert first(kernel(lines, dtypes=["bf16"], contract="bf16_accumulate"), cases=1000).kind == "wrong"
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        lambda taps: taps[..., :-1].max(2),
+        lambda taps: taps[..., 1:].max(2),
+        lambda taps: taps.max(2, initial=0),
+    ],
+)
+def test_a_listed_maximum_needs_every_tap_and_no_other_value(search, wrong):
+    @kernelgate.supports(dtypes=["f32"])
+    def max_pool(x, kernel_size, stride):
+        return wrong(x.reshape(*x.shape[:2], -1))[..., None, None]
+
+    assert search(SimpleNamespace(max_pool=max_pool), shapes="mb1ic2ih14kh14sh14").findings

@@ -44,3 +44,10 @@ def test_a_file_that_the_kernel_writes_is_no_code(search, kernel):
     assert search("mine.py", cases=20, state="state.json").passed
     Path("log.txt").write_text("")
     assert search("mine.py", cases=40, state="state.json").checked == 40
+
+
+def test_a_change_from_outside_any_file(search, kernel, monkeypatch):
+    assert search(kernel("y *= int(os.environ.get('FACTOR', 1))"), cases=50, state="state.json").passed
+    monkeypatch.setenv("FACTOR", "2")
+    with pytest.raises(GateError, match="passed, but it fails now"):
+        search("mine.py", cases=50, state="state.json")

@@ -71,3 +71,9 @@ def test_importing_torch_does_not_put_a_kernel_on_one_thread(kernel, compile_c):
     compile_c(SPLIT, "-fopenmp")
     kernel(CALLS_IT, tail=f"import torch; torch.ones(2, 2).sum(), torch.get_num_threads(); {LOADS_IT}")
     assert isinstance(replay("kg1:linear:f32:mb4ic2oc2:team=3", "mine.py")[0], Finding)
+
+
+def test_a_listed_problem_gets_an_odd_team(search, kernel, compile_c, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    compile_c(SPLIT, "-fopenmp")
+    assert search(kernel(CALLS_IT, tail=LOADS_IT), shapes="mb128ic8oc8", shrink=False).findings

@@ -111,3 +111,8 @@ def test_an_ok_that_rests_on_few_cases_says_so_on_its_line(verdict, kernel, case
     status, output = verdict(f"--cases {cases}")
     (line,) = re.findall(r"^linear +f32 +ok.*", output, re.MULTILINE)
     assert (status, "too few" in line) == (0, is_few)
+
+
+def test_a_request_for_absurd_memory_is_a_crash(search, kernel):
+    (finding,) = search(kernel("np.empty(2**50)"), shapes="mb256ic256oc256", shrink=False).findings
+    assert (finding.kind, "MemoryError" in finding.message) == ("crash", True)
