@@ -44,6 +44,7 @@ class Failure:
     judge: Judge | None = None
     contract: Contract = STRICT
     output: int = 0  # to which `wrong` belongs
+    error: float | None = None
 
     @cached_property
     def excuses(self) -> tuple[str, ...]:
@@ -80,7 +81,16 @@ def judged(
     if verdict.wrong is None:
         return Failure(case, "wrong", lead + verdict.message, cause=" ".join(verdict.message.split()[:3]))
     return Failure(
-        case, kind, lead + verdict.message, None, verdict.wrong, result, judge, contract, verdict.output
+        case,
+        kind,
+        lead + verdict.message,
+        None,
+        verdict.wrong,
+        result,
+        judge,
+        contract,
+        verdict.output,
+        verdict.error,
     )
 
 

@@ -61,6 +61,7 @@ class Geometry(ABC):
     plainest: str
     rules: Mapping[str, Rule] = {}
     trivial_elements = 64  # in a problem with fewer, little can go wrong
+    coupled: ClassVar[tuple[str, ...]] = ()  # dimensions on whose remainders a fault may depend together
     usual: ClassVar[Mapping[str, Any]] = {}  # what most kernels would declare, if their authors knew to
 
     @abstractmethod
