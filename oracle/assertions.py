@@ -98,6 +98,10 @@ def assert_kernel(
             lines.append(f"The kernel {ALLOWANCES[failure.cause].says}: {accepts}.")
         elif failure.wrong is not None and (where := describe_location(failure.case, failure.wrong)):
             lines.append(f"where: {where}")
+        if failure.case["special"]:
+            lines.append(
+                "If the kernel is not meant for NaN and infinities: @kernelgate.supports(finite=True)"
+            )
         raise AssertionError("\n".join(lines))
 
 

@@ -42,6 +42,7 @@ class Example:
         self._first = case_for(op, call.dtype, call.problem, told.items())
         self._contract, self._capability = contract_for(contract, call.dtype), Capability.complete(op.name)
         self._earlier: tuple[Any, list[bytes]] | None = None  # the last result, and what it held
+        self._refusal: str | None = None
 
     def failures(self) -> Iterator[Failure]:
         """On data that shows a lost term, then on every other kind."""
@@ -57,7 +58,12 @@ class Example:
             for special in _SPECIALS * takes_specials
             for name in op.positional
         ]
-        yield from filter(None, map(self.fails, (*telling, *kinds, *specials)))
+        yield from filter(None, map(self.fails, telling))
+        if self._refusal:
+            raise Inconclusive(
+                f"{op.name}: the function refused the data that shows a lost term: {self._refusal}"
+            )
+        yield from filter(None, map(self.fails, (*kinds, *specials)))
         if any(map(is_broadcast, self._arguments.values())) and (failure := self._run(first, repeats=True)):
             yield failure
 
@@ -85,9 +91,13 @@ class Example:
         if repeats:
             call = replace(call_from(self._op, (), given | {"out": None} | held), options=call.options)
         arguments = list(given.items())
-        returned = self._function(
-            *(value for _, value in arguments[: self._positional]), **dict(arguments[self._positional :])
-        )
+        try:
+            returned = self._function(
+                *(value for _, value in arguments[: self._positional]), **dict(arguments[self._positional :])
+            )
+        except NotImplementedError as refusal:
+            self._refusal = repr(refusal)
+            return None
         if complaint := self._damage(held, given, returned):
             return Failure(case, "memory", complaint)
         returned = to_numpy(returned)

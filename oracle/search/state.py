@@ -71,8 +71,6 @@ class StateFile:
 
     def check_code(self, loaded: dict[str, str], failing: list[str]) -> None:
         """`loaded` is what the backend uses now. A file may be built anew under another name."""
-        if failing:
-            raise GateError(f"{self.path} holds a campaign in which {failing[0]} passed, but it fails now")
         if self.stored and self.stored.files is not None:
             changed = [path for path, digest in digests(self.files).items() if digest != self.files[path]]
             changed += [path for path, digest in loaded.items() if digest not in self.files.values()]
@@ -80,6 +78,8 @@ class StateFile:
                 raise GateError(
                     f"{self.path} holds a campaign with other code: {changed[0]} has changed; use a new file"
                 )
+        if failing:
+            raise GateError(f"{self.path} holds a campaign in which {failing[0]} passed, but it fails now")
         self.files |= loaded
 
     def write(self, report: Report, left: Work) -> None:

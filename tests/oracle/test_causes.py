@@ -117,9 +117,10 @@ def test_the_contract_still_catches_a_lost_term(name):
         last[(slice(None), *[-1] * (last.ndim - 1))] = 0
         return function(*arrays[:-1], last, **options)
 
+    function = getattr(backend(op, function), op)
     assert_kernel(function, op, *arrays, contract=contract, **options)
     with pytest.raises(AssertionError, match="values wrong"):
-        assert_kernel(short, op, *arrays, contract=contract, **options)
+        assert_kernel(supports(finite=True)(short), op, *arrays, contract=contract, **options)
 
 
 def test_a_sigmoid_through_exp2_needs_no_contract(search):
