@@ -145,7 +145,8 @@ class Judge:
             for which, (got, bounds) in enumerate(zip(values, allowed, strict=True)):
                 if not (admitted := bounds.admits(got)).all():
                     wrong.setdefault(which, np.zeros(outputs[which].shape, bool))[index] = ~admitted
-                    outside = np.maximum(bounds.low - got.astype(np.float64), got - bounds.high)[~admitted]
+                    wide = got.astype(np.float64)  # a mask too
+                    outside = np.maximum(bounds.low - wide, wide - bounds.high)[~admitted]
                     error = max(error, float(np.nan_to_num(outside, nan=np.inf, posinf=np.inf).max()))
                     examples.setdefault(
                         which, _example(self.call.outputs[which].name, got, admitted, bounds, index)

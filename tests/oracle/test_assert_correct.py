@@ -124,3 +124,10 @@ def test_out_is_judged_too():
     x, w = normal((4, 8), (5, 8))
     with pytest.raises(AssertionError, match="in out"):
         assert_correct(product(x, w), "linear", x, w, out=np.zeros((4, 5), F32))
+
+
+def test_a_wrong_mask_is_reported():
+    x, w = normal((4, 8), (5, 8))
+    y = np.maximum(product(x, w), 0)
+    with pytest.raises(AssertionError, match="values wrong: mask"):
+        assert_correct((y, y == 0), "linear", x, w, activation="relu", return_mask=True)
