@@ -66,10 +66,19 @@ def multiply(x: Any, y: Any) -> Uncertain:
     free: Array | bool = False
     if not (a.facts.is_tame and b.facts.is_tame):
         free = np.isinf(a.value) & _may_be_zero(b) | np.isinf(b.value) & _may_be_zero(a)
-    grid = multiplied(a.facts.grid, b.facts.grid)
+    if not radius.max(initial=0) <= U * LARGEST:
+        free = free | (size <= LARGEST) & (_overflows_in_parts(a, b) | _overflows_in_parts(b, a))
+    # Distributed over a difference, it is two products, each as large as radius / U and rounded by itself.
+    radius = radius + U * size + _underflow(size + radius / U)
     return step(
-        np.multiply, (a, b), value, radius + U * size + _underflow(size), seen_dtype(x, y), grid, free
+        np.multiply, (a, b), value, radius, seen_dtype(x, y), multiplied(a.facts.grid, b.facts.grid), free
     )
+
+
+def _overflows_in_parts(difference: Uncertain, factor: Uncertain) -> Array:
+    """The factor, times one operand of the difference. Its radius is at least U times each of those."""
+    overflows: Array = np.minimum(difference.radius / U, LARGEST) * finite_size(factor) > LARGEST
+    return overflows
 
 
 @rule("square")
