@@ -21,9 +21,9 @@ def softmax(x: Array) -> Array:
 
 @quietly
 def log_softmax(x: Array) -> Array:
-    """x - log(sum(exp(x)))."""
+    """x - log(sum(exp(x))). PyTorch keeps the sum and its logarithm in the input's type, so a kernel may."""
     lowered = _lowered(x)
-    y: Array = lowered - np.log(_total(np.exp(lowered)))
+    y: Array = lowered - stored(np.log(stored(_total(np.exp(lowered)))))
     return y
 
 
