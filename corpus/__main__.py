@@ -14,8 +14,7 @@ import click
 from threadpoolctl import threadpool_limits
 
 from . import backends, campaigns, comparison
-from .faults import FAULTS
-from .kernels import RIGHT_KERNELS
+from .backends import FAULTS, RIGHT_KERNELS
 
 T = TypeVar("T")
 

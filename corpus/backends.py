@@ -8,8 +8,11 @@ from typing import Any
 
 from kernelgate.problems import PRIMITIVES
 
-from .faults import FAULTS
-from .kernels import RIGHT_KERNELS
+from . import faults, kernels, transformers
+from .transformers.kernels import TwoPass
+
+RIGHT_KERNELS = kernels.RIGHT_KERNELS | transformers.RIGHT_KERNELS
+FAULTS = faults.FAULTS | transformers.FAULTS
 
 _SOURCE = """\
 import sys
@@ -22,10 +25,13 @@ globals().update(_functions({name!r}))
 
 
 def functions(name: str) -> dict[str, Callable[..., Any]]:
-    """All ten primitives of a right kernel, or the one in which a fault is planted."""
+    """All the operations of a right kernel, or the one in which a fault is planted."""
     if name in RIGHT_KERNELS:
         kernel = RIGHT_KERNELS[name]()
-        return {op: getattr(kernel, op) for op in PRIMITIVES}
+        return {
+            op: getattr(kernel, op)
+            for op in (transformers.OPERATIONS if isinstance(kernel, TwoPass) else PRIMITIVES)
+        }
     op = FAULTS[name].witness.op
     return {op: getattr(FAULTS[name].kernel(), op)}
 

@@ -8,8 +8,7 @@ from kernelgate.oracle.diagnosis.finding import Finding
 from kernelgate.oracle.search.report import Report
 from kernelgate.oracle.search.run import replay
 
-from .backends import as_file
-from .faults import FAULTS
+from .backends import FAULTS, as_file
 
 
 @dataclass(frozen=True)

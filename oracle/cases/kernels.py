@@ -10,7 +10,8 @@ from ..declaration import IMPLEMENTS, MARKS
 from ..errors import GateError
 from ..generic.declare import Declared
 from ..generic.transport import packed
-from ..model.operation import OPERATIONS, Operation, operation
+from ..model.operation import Operation, operation
+from ..model.registry import DEFERRED, built_in_names
 
 
 @dataclass(frozen=True)
@@ -21,24 +22,28 @@ class Kernel:
 
     @property
     def packed(self) -> bytes | str | None:
-        target = self.target
+        target = self.target or (str(self.operation.name) if self.operation.name in DEFERRED else None)
         return packed(target.description, target.__module__) if isinstance(target, Declared) else target
 
 
 def as_namespace(backend: Any) -> Any:
     """One function is a backend too."""
     name = getattr(backend, "__name__", "kernel")
-    is_one = callable(backend) and not inspect.isclass(backend) and (name in OPERATIONS or _targets(backend))
+    is_one = (
+        callable(backend) and not inspect.isclass(backend) and (name in built_in_names() or _targets(backend))
+    )
     return SimpleNamespace(**{name if name.isidentifier() else "kernel": backend}) if is_one else backend
 
 
 def kernels_of(backend: Any) -> dict[str, Kernel]:
+    references = [each.reference for each in _members(backend).values() if isinstance(each, Declared)]
     kernels = {
-        name: Kernel(function, op, None)
-        for name, op in OPERATIONS.items()
+        name: Kernel(function, operation(name), None)
+        for name in built_in_names()
         if callable(function := getattr(backend, name, None))
         and not isinstance(function, Declared)
         and not _targets(function)
+        and not (name in DEFERRED and any(function is each for each in references))
     }
     seen = set()
     for name, member in _members(backend).items():
@@ -67,7 +72,10 @@ def accounted_for(backend: Any) -> set[str]:
     members = _members(backend)
     declared = [each for each in members.values() if isinstance(each, Declared)]
     parts = {id(part) for each in declared for part in (each, each.reference, *each.description.hooks)}
-    return {*OPERATIONS, *(name for name, each in members.items() if id(each) in parts or _targets(each))}
+    return {
+        *built_in_names(),
+        *(name for name, each in members.items() if id(each) in parts or _targets(each)),
+    }
 
 
 def _members(backend: Any) -> dict[str, Any]:

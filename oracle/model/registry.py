@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ..errors import GateError
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from .operation import Operation
 
 OPERATIONS: "dict[str, Operation]" = {}
+DEFERRED: dict[str, str] = {}  # the other built-in ones, each with the module that declares it
 
 
 class Name(str):
@@ -52,8 +54,16 @@ def register(*operations: "Operation") -> None:
     OPERATIONS.update((each.name, each) for each in operations)
 
 
+def defer(module: str, *names: str) -> None:
+    DEFERRED.update(dict.fromkeys(names, module))
+
+
+def built_in_names() -> list[str]:
+    return [*OPERATIONS, *DEFERRED]
+
+
 def every_operation() -> "dict[str, Operation]":
-    """Of the backend's own, those that are loaded."""
+    """Of the backend's own, those that are loaded. They include the deferred ones that it has."""
     return OPERATIONS | (SCOPE.get() or Scope()).loaded
 
 
@@ -62,10 +72,14 @@ def operation(name: Any) -> "Operation":
     if hasattr(type(name), "operation") or isinstance(name, Name):
         return name.operation  # type: ignore[no-any-return]
     if not isinstance(name, str):
-        raise GateError(f"op is of type {type(name).__name__}; give a name, one of {', '.join(OPERATIONS)}")
+        raise GateError(
+            f"op is of type {type(name).__name__}; give a name, one of {', '.join(built_in_names())}"
+        )
     if name in OPERATIONS:
         return OPERATIONS[name]
+    if name in DEFERRED:
+        return operation(getattr(import_module(DEFERRED[name]), name))
     kernels = (SCOPE.get() or Scope()).kernels()
     if found := kernels.get(name) or next((each for each in kernels.values() if each.family == name), None):
         return found
-    raise GateError(f"{name!r} is not a primitive; use one of {', '.join((*kernels, *OPERATIONS))}")
+    raise GateError(f"{name!r} is not a primitive; use one of {', '.join((*kernels, *built_in_names()))}")

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from ..cases.grammar import large_kinds
 from ..model.capability import Capability
 from ..model.formats import row_of
-from ..model.operation import OPERATIONS
+from ..model.registry import built_in_names
 from .campaign import Campaign
 from .report import Report
 
@@ -17,7 +17,7 @@ _LEAST_CONCLUSIVE = 1 / 4  # of those that are not
 def left_out(capabilities: dict[str, Capability], ops: Iterable[str], strays: list[str]) -> Iterator[str]:
     """A function called `conv2d` or a parameter called `pad` is never tried, and a pass must say so."""
     if strays:
-        yield f"not checked, since no primitive has that name: {_with_nearest(strays, OPERATIONS)}"
+        yield f"not checked, since no primitive has that name: {_with_nearest(strays, built_in_names())}"
     for capability in (capabilities[op] for op in ops):
         op, unnamed = (
             capability.operation,

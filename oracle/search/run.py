@@ -28,7 +28,7 @@ from ..model.case import Case
 from ..model.formats import OPERAND_FORMATS, dtype_names, row_of
 from ..model.geometry import work
 from ..model.operation import OPERATIONS, Operation, operation
-from ..model.registry import SCOPE, Scope, every_operation, scope
+from ..model.registry import SCOPE, Scope, built_in_names, every_operation, scope
 from ..storage import Location
 from .campaign import Campaign, Observer
 from .coverage import account_for_list, account_for_search, left_out
@@ -183,7 +183,7 @@ def replay(
     with closing(Sandbox(source)) as sandbox, scope(lambda: sandbox.operations):
         name = "".join(str(case).split(":")[1:2])
         family, _, function = name.partition(".")  # another backend's kernel may have found the case
-        is_borrowed = function and family in OPERATIONS and name not in sandbox.capabilities
+        is_borrowed = function and family in built_in_names() and name not in sandbox.capabilities
         case = Case.parse(str(case), family if is_borrowed else None)
         session = Session(Job("", source, 0, read_known(known, source.label), shrinks=False), sandbox)
         if len(kernels := _kernels_named([case.op], sandbox.capabilities)) == 1:
@@ -297,7 +297,7 @@ def _searched(
         )
     if not capabilities:
         others = "".join(f"; {note}" for note in left_out({}, (), strays))
-        remedy = f"name a function after a primitive: {', '.join(OPERATIONS)}"
+        remedy = f"name a function after a primitive: {', '.join(built_in_names())}"
         remedy += "; or mark one with @kernelgate.implements"
         raise GateError(f"{backend} has nothing to check; {remedy}{others}")
     dtypes = {

@@ -3,7 +3,6 @@
 from math import pi, sqrt
 
 import numpy as np
-from scipy.special import erf
 
 from kernelgate.problems import Array
 
@@ -46,6 +45,8 @@ class Products(Steps):
             case "silu":
                 y = y * self.sigmoid(y)
             case "gelu":
+                from scipy.special import erf  # here, or each corpus kernel would be slower to start
+
                 y = y * (0.5 + 0.5 * erf(y * sqrt(0.5)))
             case "gelu_tanh":
                 y = y * (0.5 + 0.5 * self.tanh(sqrt(2 / pi) * y * (1 + 0.044715 * y * y)))

@@ -1,0 +1,59 @@
+"""What attention's operands hold beyond the usual: two exact probes, hidden keys, and stale padding."""
+
+from math import sqrt
+
+import numpy as np
+
+from ..generic.data import Draw
+from ..generic.description import Input
+from ..generic.values import integers
+from ..model.formats import finfo
+
+_LEAD = 200  # of one score over the rest, whose weights are then 0 in float32
+
+
+def flat(draw: Draw) -> None:
+    """Queries of 0 weigh all visible keys alike. V is 0 but for a few keys, so each of those shows."""
+    batch, heads, keys, dv = shape = draw.arrays["v"].shape
+    marked = _telling_keys(draw, (batch, heads, 1, dv))
+    # A column marks one key, or each key that is a multiple of dv away from it.
+    period = draw.stream.pick((keys, dv))
+    is_marked = (np.arange(keys)[:, None] - marked) % period == 0
+    draw.arrays["q"] = np.zeros(())
+    draw.arrays["v"] = np.where(is_marked, draw.stream.nonzero(shape, 2), 0)
+
+
+def peaked(draw: Draw) -> None:
+    """Each query scores one key far above the rest. If it sees that key, it returns that row of V."""
+    batch, heads, keys, d = draw.arrays["k"].shape
+    size = 2 ** np.ceil(np.log2(_LEAD / (draw.options["scale"] or 1 / sqrt(d))) / 2)
+    lanes = draw.stream.signed((*draw.arrays["q"].shape[:3], 1), 30) % d
+    draw.arrays["q"] = size * (np.arange(d) == lanes)
+    draw.arrays["k"] = size * (np.arange(keys)[:, None] == _telling_keys(draw, (batch, heads, 1, d)))
+
+
+def _telling_keys(draw: Draw, shape: tuple[int, ...]) -> np.ndarray:
+    """Often the first or the last of a sequence, which loops lose most."""
+    counts = np.maximum(draw.arrays.get("lengths", draw.sizes["keys"]), 1).reshape(-1, 1, 1, 1)
+    ends = draw.stream.signed(shape, 1)
+    return np.select([ends == 0, ends == 1], [0, counts - 1], draw.stream.signed(shape, 30) % counts)
+
+
+def finish(draw: Draw) -> None:
+    _hide_keys(draw)
+    if "lengths" in draw.arrays:
+        # A cache holds anything past a sequence's end.
+        stale = draw.stream.pick((np.nan, np.nan, np.inf, 1000.0))
+        is_past = np.arange(draw.sizes["keys"]) >= draw.arrays["lengths"][:, None]
+        for name in ("k", "v"):
+            draw.arrays[name] = np.where(
+                is_past[:, None, :, None], stale, draw.arrays[name].astype(np.float32)
+            )
+
+
+def _hide_keys(draw: Draw) -> None:
+    """Models hide a key from an added mask with -inf, or with the type's lowest value."""
+    mask = draw.arrays.get("mask")
+    if mask is not None and mask.dtype != bool:
+        seen = integers(draw.stream, mask.shape, Input(), np.dtype(bool), draw.sizes)
+        mask[~seen] = draw.stream.pick((-np.inf, -np.inf, float(finfo(mask.dtype).min)))

@@ -1,0 +1,52 @@
+"""Scaled dot-product attention and its gradient."""
+
+from functools import partial
+
+from ... import reference
+from ...reference.dot_product_attention import ALIGNMENTS
+from ..generic.declare import operation
+from ..generic.description import Input, Output
+from .attention_data import finish, flat, peaked
+from .attention_hints import explain
+from .saved import saved_inputs
+
+_Q, _K, _V = "batch (heads group) queries d", "batch heads keys d", "batch heads keys dv"
+_Y, _LSE = "batch (heads group) queries dv", "batch (heads group) queries"
+_OPERANDS = f"{_Q}, {_K}, {_V}, mask: batch (heads group) queries keys, lengths: batch"
+
+_MASK_TYPES = {"boolean": "bool", "added": None, "added_f32": "f32"}
+_OPTIONS = {
+    "scale": [None, 1.0, 0.3, 0.0625],
+    "causal": [False, True],
+    "align": ALIGNMENTS,
+    "window": [None] * 8 + [(0, 0), (3, 0), (2, 5), (None, 1), (16, 0), (65, 0), (64, None), (255, 0)],
+    "softcap": [None, 5.0, 30.0],
+}
+# Whether NaN or infinity at a hidden key spreads depends on which tiles a kernel skips, so neither is wrong.
+_FINITE = Input(finite=True)
+_INPUTS = {
+    **dict.fromkeys(("q", "k", "v"), _FINITE),
+    "mask": Input(dtype=lambda options: _MASK_TYPES[options["masks"]], broadcast=True, finite=True),
+    "lengths": Input(length="keys", sometimes=(0,)),
+}
+_declare = partial(
+    operation,
+    sizes={"d": range(1, 577), "dv": range(1, 577)},
+    variants={"masks": [*_MASK_TYPES]},
+    data={"flat": flat, "peaked": peaked},
+    finish=finish,
+    independent="batch heads",
+)
+
+attention = _declare(
+    f"{_OPERANDS} -> y: {_Y}, lse: {_LSE}",
+    options=_OPTIONS | {"return_lse": [False, True]},
+    inputs=_INPUTS,
+    outputs={"lse": Output(dtype="f32", option="return_lse")},
+    explain=explain,
+)(reference.attention)
+attention_backward = _declare(
+    f"{_Y}, {_OPERANDS}, y: {_Y}, lse: {_LSE} -> dq: {_Q}, dk: {_K}, dv: {_V}",
+    options=_OPTIONS,
+    inputs=_INPUTS | {"dy": _FINITE} | saved_inputs("attention"),
+)(reference.attention_backward)

@@ -1,0 +1,21 @@
+"""Layer norm and RMS norm over the last axis, and their gradients."""
+
+from ... import reference
+from ..generic.declare import operation
+from .saved import saved_inputs
+
+_OPTIONS = {"eps": [1e-5, 1e-6, 1e-12, 1e-3]}
+
+layer_norm = operation("... width, width, width -> ... width", options=_OPTIONS)(reference.layer_norm)
+rms_norm = operation("... width, width -> ... width", options=_OPTIONS)(reference.rms_norm)
+
+layer_norm_backward = operation(
+    "... width, ... width, width, width, mean: ..., rstd: ... -> dx: ... width, dw: width, dbias: width",
+    options=_OPTIONS,
+    inputs=saved_inputs("layer_norm"),
+)(reference.layer_norm_backward)
+rms_norm_backward = operation(
+    "... width, ... width, width, rstd: ... -> dx: ... width, dw: width",
+    options=_OPTIONS,
+    inputs=saved_inputs("rms_norm"),
+)(reference.rms_norm_backward)
