@@ -21,6 +21,9 @@ def flat(draw: Draw) -> None:
     is_marked = (np.arange(keys)[:, None] - marked) % period == 0
     draw.arrays["q"] = np.zeros(())
     draw.arrays["v"] = np.where(is_marked, draw.stream.nonzero(shape, 2), 0)
+    # Nearly equal terms show a sum that is kept in 16 bits, since it stops growing.
+    for name in ["v"] * (draw.stream.below(4) == 0) + ["dy"] * ("dy" in draw.arrays):
+        draw.arrays[name] = 1.25 + draw.stream.signed(draw.arrays[name].shape, 3) / 64
 
 
 def peaked(draw: Draw) -> None:
@@ -53,7 +56,15 @@ def finish(draw: Draw) -> None:
 
 def _hide_keys(draw: Draw) -> None:
     """Models hide a key from an added mask with -inf, or with the type's lowest value."""
-    mask = draw.arrays.get("mask")
-    if mask is not None and mask.dtype != bool:
+    if (mask := draw.arrays.get("mask")) is None:
+        return
+    if draw.stream.below(3) == 0:  # whole tiles of keys, from every query of a head
+        size, keys = draw.stream.pick((16, 64, 64, 128)), mask.shape[3]
+        tiles = draw.stream.signed((*mask.shape[:2], 1, keys // size + 1), 2) > -2
+        seen = np.broadcast_to(tiles[..., np.arange(keys) // size], mask.shape)
+    else:
         seen = integers(draw.stream, mask.shape, Input(), np.dtype(bool), draw.sizes)
+    if mask.dtype == bool:
+        mask[...] = seen
+    else:
         mask[~seen] = draw.stream.pick((-np.inf, -np.inf, float(finfo(mask.dtype).min)))

@@ -1,5 +1,6 @@
 """Scaled dot-product attention and its gradient."""
 
+from dataclasses import replace
 from functools import partial
 
 from ... import reference
@@ -15,11 +16,12 @@ _Y, _LSE = "batch (heads group) queries dv", "batch (heads group) queries"
 _OPERANDS = f"{_Q}, {_K}, {_V}, mask: batch (heads group) queries keys, lengths: batch"
 
 _MASK_TYPES = {"boolean": "bool", "added": None, "added_f32": "f32"}
+_WINDOWS = [(0, 0), (1, 0), (1, 1), (2, 5), (None, 1), (16, 0), (65, 0), (64, None), (255, 0)]
 _OPTIONS = {
     "scale": [None, 1.0, 0.3, 0.0625],
-    "causal": [False, True],
+    "causal": [False, False, True],
     "align": ALIGNMENTS,
-    "window": [None] * 8 + [(0, 0), (3, 0), (2, 5), (None, 1), (16, 0), (65, 0), (64, None), (255, 0)],
+    "window": [None] * 2 * len(_WINDOWS) + _WINDOWS,  # mostly none, since one leaves long rows little to do
     "softcap": [None, 5.0, 30.0],
 }
 # Whether NaN or infinity at a hidden key spreads depends on which tiles a kernel skips, so neither is wrong.
@@ -50,3 +52,7 @@ attention_backward = _declare(
     options=_OPTIONS,
     inputs=_INPUTS | {"dy": _FINITE} | saved_inputs("attention"),
 )(reference.attention_backward)
+
+# Large cases mostly take the data that shows most. In a long row, random data hides a lost key.
+for _each in (attention, attention_backward):
+    _each.operation = replace(_each.operation, data=replace(_each.operation.data, exact=lambda _: "flat"))

@@ -1,6 +1,12 @@
 """Softmax, log-softmax and cross-entropy over the last axis, and their gradients."""
 
+from functools import partial
+
+import numpy as np
+
 from ... import reference
+from ...problems import Array
+from ..generic.data import Draw
 from ..generic.declare import operation
 from ..generic.description import Input
 from .saved import saved_inputs
@@ -9,14 +15,38 @@ _FORWARD = "... width -> ... width"
 _BACKWARD = "... width, ... width, y: ... width, lse: ... -> dx: ... width"
 _LABELS = {"labels": Input(dtype="s64", index="classes")}
 
-softmax = operation(_FORWARD)(reference.softmax)
-log_softmax = operation(_FORWARD)(reference.log_softmax)
-cross_entropy = operation("... classes, ... -> ...", inputs=_LABELS)(reference.cross_entropy)
 
-softmax_backward = operation(_BACKWARD, inputs=saved_inputs("softmax"))(reference.softmax_backward)
-log_softmax_backward = operation(_BACKWARD, inputs=saved_inputs("log_softmax"))(
-    reference.log_softmax_backward
-)
-cross_entropy_backward = operation(
+def _logits(draw: Draw) -> Array:
+    return draw.arrays["logits" if "logits" in draw.arrays else "x"]
+
+
+def _masked(draw: Draw) -> None:
+    """Each row starts or ends with -inf, often for all but its last few values or its first few."""
+    x = _logits(draw)
+    width = x.shape[-1]
+    kept = 1 + draw.stream.below(draw.stream.pick((width, min(width, 8))))
+    start = draw.stream.pick((0, width - kept, width - kept))
+    x[..., :start] = x[..., start + kept :] = -np.inf
+    if "labels" in draw.arrays:
+        draw.arrays["labels"] = start + draw.arrays["labels"] % kept
+
+
+def _peaked(draw: Draw) -> None:
+    """One value of each row is so far above the rest that exp overflows, if the maximum misses it."""
+    x = _logits(draw)
+    width = x.shape[-1]
+    places = draw.stream.signed((*x.shape[:-1], 1), 30) % draw.stream.pick((width, min(width, 8)))
+    np.put_along_axis(x, width - 1 - places, 200, -1)
+
+
+_declare = partial(operation, data={"masked": _masked, "peaked": _peaked})
+
+softmax = _declare(_FORWARD)(reference.softmax)
+log_softmax = _declare(_FORWARD)(reference.log_softmax)
+cross_entropy = _declare("... classes, ... -> ...", inputs=_LABELS)(reference.cross_entropy)
+
+softmax_backward = _declare(_BACKWARD, inputs=saved_inputs("softmax"))(reference.softmax_backward)
+log_softmax_backward = _declare(_BACKWARD, inputs=saved_inputs("log_softmax"))(reference.log_softmax_backward)
+cross_entropy_backward = _declare(
     "..., ... classes, ..., lse: ... -> dlogits: ... classes", inputs=_LABELS | saved_inputs("cross_entropy")
 )(reference.cross_entropy_backward)
