@@ -2,6 +2,7 @@
 
 import inspect
 from functools import partial
+from typing import Any
 
 from ... import reference
 from ...problems import Array
@@ -19,7 +20,7 @@ def saved_inputs(forward: str) -> dict[str, Input]:
 def _saved(forward: str, name: str, draw: Draw) -> Array:
     given = draw.arrays | draw.options
     parameters = inspect.signature(getattr(reference, forward)).parameters.values()
-    inputs = [given.get(each.name) for each in parameters if each.kind != each.KEYWORD_ONLY]
+    inputs: list[Any] = [given.get(each.name) for each in parameters if each.kind != each.KEYWORD_ONLY]
     options = {
         each.name: given[each.name]
         for each in parameters
