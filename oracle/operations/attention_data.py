@@ -1,4 +1,4 @@
-"""What attention's operands hold beyond the usual: two exact probes, hidden keys, and stale padding."""
+"""What attention's operands hold beyond the usual: probes, hidden keys, and stale padding."""
 
 from math import sqrt
 
@@ -29,10 +29,22 @@ def flat(draw: Draw) -> None:
 def peaked(draw: Draw) -> None:
     """Each query scores one key far above the rest. If it sees that key, it returns that row of V."""
     batch, heads, keys, d = draw.arrays["k"].shape
-    size = 2 ** np.ceil(np.log2(_LEAD / (draw.options["scale"] or 1 / sqrt(d))) / 2)
+    size = 2 ** np.ceil(np.log2(_LEAD / _scale(draw)) / 2)
     lanes = draw.stream.signed((*draw.arrays["q"].shape[:3], 1), 30) % d
     draw.arrays["q"] = size * (np.arange(d) == lanes)
     draw.arrays["k"] = size * (np.arange(keys)[:, None] == _telling_keys(draw, (batch, heads, 1, d)))
+
+
+def late(draw: Draw) -> None:
+    """The last key raises the running maximum, by enough to matter and too little to hide the others."""
+    q, k = draw.arrays["q"], draw.arrays["k"]
+    ends = np.maximum(draw.arrays.get("lengths", k.shape[2]), 1) - 1
+    q[..., 0], k[..., 0] = 4, 0
+    k[np.arange(len(k)), :, ends, 0] = draw.stream.pick((6, 14, 16, 18, 20)) / (4 * _scale(draw))
+
+
+def _scale(draw: Draw) -> float:
+    return float(draw.options["scale"] or 1 / sqrt(draw.sizes["d"]))
 
 
 def _telling_keys(draw: Draw, shape: tuple[int, ...]) -> np.ndarray:
@@ -58,9 +70,11 @@ def _hide_keys(draw: Draw) -> None:
     """Models hide a key from an added mask with -inf, or with the type's lowest value."""
     if (mask := draw.arrays.get("mask")) is None:
         return
-    if draw.stream.below(3) == 0:  # whole tiles of keys, from every query of a head
-        size, keys = draw.stream.pick((16, 64, 64, 128)), mask.shape[3]
-        tiles = draw.stream.signed((*mask.shape[:2], 1, keys // size + 1), 2) > -2
+    if draw.stream.below(2):  # whole tiles of keys, from every query of one head or of all
+        size, keys = draw.stream.pick((16, 64, 64, 64, 128)), mask.shape[3]
+        heads = draw.stream.pick(((1, 1), mask.shape[:2]))
+        tiles = draw.stream.signed((*heads, 1, keys // size + 1), 2) > -2
+        tiles[..., :3] = np.array([True, False, True])[: tiles.shape[3]]  # a gap, as sink tokens leave
         seen = np.broadcast_to(tiles[..., np.arange(keys) // size], mask.shape)
     else:
         seen = integers(draw.stream, mask.shape, Input(), np.dtype(bool), draw.sizes)

@@ -7,7 +7,7 @@ from ... import reference
 from ...reference.dot_product_attention import ALIGNMENTS
 from ..generic.declare import operation
 from ..generic.description import Input, Output
-from .attention_data import finish, flat, peaked
+from .attention_data import finish, flat, late, peaked
 from .attention_hints import explain
 from .saved import saved_inputs
 
@@ -34,8 +34,8 @@ _INPUTS = {
 _declare = partial(
     operation,
     sizes={"d": range(1, 577), "dv": range(1, 577)},
-    variants={"masks": [*_MASK_TYPES]},
-    data={"flat": flat, "peaked": peaked},
+    variants={"masks": ["boolean", *_MASK_TYPES]},
+    data={"flat": flat, "peaked": peaked, "late": late},
     finish=finish,
     independent="batch heads",
 )
