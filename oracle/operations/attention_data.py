@@ -38,7 +38,7 @@ def peaked(draw: Draw) -> None:
 def late(draw: Draw) -> None:
     """The last key raises the running maximum, by enough to matter and too little to hide the others."""
     q, k = draw.arrays["q"], draw.arrays["k"]
-    ends = np.maximum(draw.arrays.get("lengths", k.shape[2]), 1) - 1
+    ends = np.maximum(draw.arrays.get("lengths", np.array(k.shape[2])), 1) - 1
     q[..., 0], k[..., 0] = 4, 0
     k[np.arange(len(k)), :, ends, 0] = draw.stream.pick((6, 14, 16, 18, 20)) / (4 * _scale(draw))
 
