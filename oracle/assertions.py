@@ -35,21 +35,25 @@ class Trial:
         return self._judge(to_numpy(result), self._contract).message
 
 
-def build(case: Case | str, contract: Any = "strict") -> Trial:
-    """A case's operands and options in this process, for a debugger or a property test of your own."""
-    case = Case.parse(case) if isinstance(case, str) else case
+def build(case: Case | str, contract: Any = "strict", *, op: Any = None) -> Trial:
+    """A case's operands and options in this process, for a debugger or a property test of your own.
+
+    For the text of a case, `op` is its operation, unless that is built in.
+    """
+    case = Case.parse(case, op) if isinstance(case, str) else case
     call = case.call()
     copy = replace(call, arrays={name: array.copy() for name, array in call.arrays.items()})
     return Trial(call, *arguments(case, copy), contract)
 
 
-def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict", **options: Any) -> None:
+def assert_correct(result: Any, op: Any, *arrays: Any, contract: Any = "strict", **options: Any) -> None:
     """Raises AssertionError unless `result` is a right value of `op(*arrays, **options)`.
 
     Arrays may be NumPy's or torch's. Where rounding on this data could be as large as a plain mistake, and
     the result is that far off, the error is `Inconclusive`.
     """
     __tracebackhide__ = True
+    op = operation(op).name
     call, result = call_from(operation(op), arrays, options), to_numpy(result)
     judge, allowed = Judge(call), contract_for(contract, call.dtype)
     if options.get("out") is not None:
@@ -61,6 +65,8 @@ def assert_correct(result: Any, op: str, *arrays: Any, contract: Any = "strict",
 def _assert_admitted(result: Any, judge: Judge, allowed: Contract, op: str) -> None:
     __tracebackhide__ = True
     if (doubt := judge(result, allowed | TELLING).message) is None:
+        if judge.is_too_wide(allowed | TELLING):
+            raise Inconclusive(f"{op}: on this data, the bound is too wide to fail.\n{_REMEDY}.")
         return
     if (message := judge(result, allowed).message) is None:
         raise Inconclusive(
@@ -81,7 +87,7 @@ def _assert_admitted(result: Any, judge: Judge, allowed: Contract, op: str) -> N
 
 
 def assert_kernel(
-    function: Callable[..., Any], op: str, *arrays: Any, contract: Any = "strict", **options: Any
+    function: Callable[..., Any], op: Any, *arrays: Any, contract: Any = "strict", **options: Any
 ) -> None:
     """Raises AssertionError unless `function(*arrays, **options)` computes `op` at these shapes.
 
@@ -89,6 +95,7 @@ def assert_kernel(
     which one lost term shows, however long the sums are.
     """
     __tracebackhide__ = True
+    op = operation(op).name
     example = Example(function, operation(op), arrays, options, contract)
     if failure := next(example.failures(), None):
         failure = with_cause(failure, example.fails)
@@ -96,7 +103,7 @@ def assert_kernel(
         if failure.cause in ALLOWANCES:
             accepts = f"contract={contract_text(failure.cause, failure.case)} accepts it"
             lines.append(f"The kernel {ALLOWANCES[failure.cause].says}: {accepts}.")
-        elif failure.wrong is not None and (where := describe_location(failure.case, failure.wrong)):
+        elif failure.wrong is not None and (where := describe_location(failure.axis_names, failure.wrong)):
             lines.append(f"where: {where}")
         if failure.case["special"]:
             lines.append(
@@ -119,7 +126,7 @@ def check_function(
     """Why `function(*arrays, **options)` is wrong on random or exact data; None if it is right."""
     for trial in make_trials(workload, contract=contract, seed=seed):
         result = function(*trial.arrays, **trial.options)
-        if message := trial.judge(as_result(function, result, trial.call.result_dtype)):
+        if message := trial.judge(as_result(function, result, *trial.call.result_dtypes)):
             return message
     return None
 
@@ -134,4 +141,5 @@ def arguments(case: Case, call: Call) -> tuple[tuple[Array, ...], dict[str, Any]
     """What a function is called with: the operands in their layouts, the geometry and the options in use."""
     arrays = {name: lay_out(case.layouts[name], array) for name, array in call.arrays.items()}
     positional = tuple(arrays.pop(name) for name in call.operation.positional)
-    return positional, call.operation.fixed_by(call.problem) | call.options | arrays
+    options = {name: value for name, value in call.options.items() if name in call.operation.keywords}
+    return positional, call.operation.fixed_by(call.problem) | options | arrays

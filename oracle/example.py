@@ -38,7 +38,8 @@ class Example:
         told = {name: value for name, value in (call.arrays | call.options).items() if name in op.keywords}
         told.pop("threads", None)
         self._function, self._op, self._positional = function, op, len(arrays)
-        self._arguments = dict(inspect.signature(op.definition).bind_partial(*arrays).arguments) | options
+        slots = op.tensors if op.has_signature else inspect.signature(op.definition).parameters
+        self._arguments = dict(zip(slots, arrays, strict=False)) | options
         self._first = case_for(op, call.dtype, call.problem, told.items())
         self._contract, self._capability = contract_for(contract, call.dtype), Capability.complete(op.name)
         self._earlier: tuple[Any, list[bytes]] | None = None  # the last result, and what it held
@@ -101,7 +102,7 @@ class Example:
         if complaint := self._damage(held, given, returned):
             return Failure(case, "memory", complaint)
         returned = to_numpy(returned)
-        judge, results = Judge(call), [as_result(self._function, returned, call.result_dtype)]
+        judge, results = Judge(call), [as_result(self._function, returned, *call.result_dtypes)]
         if case["out"]:
             rest = returned[1:] if isinstance(returned, tuple) else ()
             results = [(to_numpy(given["out"]), *rest), *results * (returned is not None)]
@@ -125,6 +126,8 @@ def _contents(value: Any) -> list[bytes]:
 
 def call_from(op: Operation, arrays: Sequence[Any], options: dict[str, Any]) -> Call:
     options = {name: to_numpy(value) for name, value in options.items()}
+    if op.call_of:
+        return op.call_of(op, [*map(to_numpy, arrays)], options)
     extras = {
         name: options.pop(name) for name in ("threads", "out", "accuracy", "out_dtype") if name in options
     }

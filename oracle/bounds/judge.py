@@ -25,6 +25,7 @@ class Verdict:
     message: str | None = None  # None: the result is right
     wrong: Array | None = None  # which outputs, where the failure lies in values
     budget_used: float | None = None  # the largest error over its radius, on random data
+    output: int = 0  # to which `wrong` belongs
     error: float | None = None  # how far the worst output lies outside its interval
 
     @property
@@ -44,6 +45,7 @@ class Judge:
     @np.errstate(all="ignore")
     def __call__(self, result: Any, contract: Contract = STRICT) -> Verdict:
         outputs = result if isinstance(result, tuple | list) else (result,)
+        outputs = [np.asarray(each) if isinstance(each, np.generic) else each for each in outputs]
         if complaint := self._check_form(outputs):
             return Verdict(complaint)
         rest = self._whole.shortcut(outputs[0]) if len(outputs) == 1 and "only" not in contract else None
@@ -117,6 +119,9 @@ class Judge:
         bound = self._whole if call is self.call else call.operation.bound(call, self._whole.outputs)
         return float(np.mean(~self._admissible(bound, contract)[0].admits(bound.short_of_a_term())))
 
+    def is_too_wide(self, contract: Contract) -> bool:
+        return self._whole.is_too_wide(contract | self._implied)
+
     def allowances(self, contract: Contract) -> list[str]:
         """Those that could matter here, and that the contract lacks."""
         return [name for name in ALLOWANCES if name in self._whole.allowances() - contract - self._implied]
@@ -157,7 +162,7 @@ class Judge:
         if examples:
             which = min(examples)
             count = f"{wrong[which].sum():,} of {wrong[which].size:,} values wrong"
-            return Verdict(f"{count}: {examples[which]}", wrong[which], error=error)
+            return Verdict(f"{count}: {examples[which]}", wrong[which], output=which, error=error)
         return Verdict(lean, np.ones(outputs[0].shape, bool)) if lean else Verdict(budget_used=used)
 
     def _pieces(self) -> Iterator[Piece]:

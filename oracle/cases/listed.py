@@ -12,6 +12,7 @@ from ..errors import GateError
 from ..model.capability import Capability
 from ..model.case import Case, check_size
 from ..model.operation import OPERATIONS, Operation, operation
+from ..model.registry import every_operation
 
 _LEAST_PARTS, _COVERINGS = 16, 8
 _LEAST_SEEN, _WELL_SEEN = 1 / 16, 1 / 4  # of the outputs, in which a lost term must show
@@ -21,8 +22,8 @@ _FEW_OUTPUTS, _REDRAWS = 64, 24  # a ReLU or a saturation may hide every one of 
 def ops_of(workload: Workload) -> list[str]:
     return [
         name
-        for name, op in OPERATIONS.items()
-        if workload.op in (None, name)
+        for name, op in every_operation().items()
+        if workload.op in (None, name, op.family)
         and isinstance(workload.problem, op.geometry.problem_type)
         and workload.dtype in (None, *op.dtypes)
         and (workload.op or op.geometry.own(workload.problem))
@@ -41,8 +42,10 @@ def case_for(
         "placement": "end",
     }
     for name, value in options:
-        if name in op.keywords and value is not None:
+        if name in op.keywords and (value is not None or op.has_signature):
             draft[name] = op.keywords[name].describe(value)
+        elif op.has_signature and name in op.settings:
+            draft[name] = op.settings[name].describe(value)
         elif all(name not in each.keywords for each in OPERATIONS.values()):
             raise GateError(f"the gate cannot vary the option {name}")
     if draft.get("out_dtype") == dtype and op.keywords["out_dtype"].role == "extra":
@@ -50,11 +53,28 @@ def case_for(
     return Capability.complete(op.name).conform(Case.of(op, draft | settings))
 
 
-def case_of(workload: Workload, op: str, dtype: str, seed: int, layout: str = "first") -> Case:
-    """`layout` applies where the workload names none."""
+def case_of(
+    workload: Workload,
+    op: str,
+    dtype: str,
+    seed: int,
+    layout: str = "first",
+    capability: Capability | None = None,
+) -> Case:
+    """`layout` applies where the workload names none. So do a kernel's options, given a signature."""
     layout = workload.layout.removeprefix("channels_") if workload.layout else layout
     layouts = {f"{name}.layout": layout for name in operation(op).tensors}
-    return case_for(operation(op), dtype, workload.problem, workload.options, seed=seed, **layouts)
+    case = case_for(operation(op), dtype, workload.problem, workload.options, seed=seed, **layouts)
+    if capability and case.operation.has_signature:
+        taken, stated = capability.conform(case), dict(workload.options)
+        return case.but(
+            {
+                name: taken[name]
+                for name in (each.name for each in case.operation.options)
+                if name not in stated
+            }
+        )
+    return case
 
 
 def exact_twin(case: Case) -> Case:
@@ -71,6 +91,8 @@ def telling_cases(
     which every output loses is missed with a chance of e^-8.
     """
     op, judge_of = case.operation, judge_of or (lambda each: Judge(each.call()))
+    if op.data.variants:
+        return [each for each in op.data.variants(case) if not judge_of(each).is_too_wide(contract)]
     terms, outputs = op.terms(case.problem), max(prod(op.outputs[0].shape(case.problem)), 1)
     thinned = (case.but(data="unit", thin=4**power) for power in range(max(terms, 1).bit_length() // 2 + 1))
     is_few, seen, found = outputs < _FEW_OUTPUTS, 0.0, case
@@ -96,5 +118,8 @@ def _redrawn(case: Case, count: int) -> Iterator[Case]:
 
 def listed_problem(case: Case) -> Case:
     """What all the cases of one listed problem share."""
-    told = {name: case[name] for name in case.operation.keywords}
+    op = case.operation
+    told = {
+        name: case[name] for name in (*op.keywords, *(each.name for each in op.options if op.has_signature))
+    }
     return Case.of(case.operation, told | {"dtype": case.dtype, "problem": case.problem})

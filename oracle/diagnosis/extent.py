@@ -16,7 +16,7 @@ from ..model.capability import Capability
 from ..model.case import Case
 from ..model.geometry import work
 from .examiner import Failure, Passed, Result
-from .location import axis_names, wrong_positions
+from .location import wrong_positions
 
 Pattern = dict[str, int]  # such as {"output channels: only the last": 3, "all 0": 1, "axes": 2}
 
@@ -63,7 +63,7 @@ def measure(failure: Failure) -> Pattern:
         return {mark[0]: 1} if mark else {}
     facts = {"axes": failure.wrong.ndim}
     for name, size, hit in zip(
-        axis_names(failure.case), failure.wrong.shape, wrong_positions(failure.wrong), strict=True
+        failure.axis_names, failure.wrong.shape, wrong_positions(failure.wrong), strict=True
     ):
         ends = {
             "only the first": hit[-1] + 1,
@@ -80,10 +80,11 @@ def broken(pattern: Pattern | None, failure: Failure, *, is_plain: bool) -> Patt
     """The facts that these errors do not keep to. Only in a plain case do their values say anything."""
     if not pattern:
         return {}
-    facts, names, case = measure(failure), axis_names(failure.case), failure.case
+    facts, case = measure(failure), failure.case
     if failure.wrong is None:  # an overrun may be fatal or not, so only marks of one sort are compared
         return {mark: 1 for mark in pattern for own in facts if own != mark and own[:3] == mark[:3]}
     is_tame = not case["special"] and case["data"] in case.operation.data.plain and case.dtype != "f16"
+    names = failure.axis_names
     judged = {
         *names[: None if facts["axes"] == pattern.get("axes") else _LEADING_AXES],
         *(_VALUES if is_plain else ["all finite"] * is_tame),
@@ -125,7 +126,7 @@ def survey(
             and (is_recorded or _has_its_edges(result, failure))
         ):
             pattern = kept(pattern, result, is_plain=True)
-            for name, size in zip(axis_names(case), result.wrong.shape, strict=True):
+            for name, size in zip(result.axis_names, result.wrong.shape, strict=True):
                 lengths[name].add(size)
     # A fact that no longer axis has put to the test says nothing.
     tested = {
@@ -140,7 +141,7 @@ def _has_its_edges(other: Failure, failure: Failure) -> bool:
     """On each axis where the failure spares an end, the other spares the same, within one of its limits."""
     own, others = measure(failure), measure(other)
     lost = broken(own, other, is_plain=False)
-    for name in axis_names(failure.case):
+    for name in failure.axis_names:
         for end, opposite in (("first", "last"), ("last", "first")):
             spared, confined, reaches = (
                 f"{name}: {fact}"

@@ -10,13 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ...problems import DTYPES, Array, Shape, resolve_dtype
 from ..backends import as_result, load_backend, strays
+from ..cases.kernels import accounted_for, as_namespace, kernels_of
 from ..cases.signature import capability_of
 from ..devices.handover import Handover
 from ..devices.host import Slot, fill_numpy_cache, poison_heap, stir_heap
@@ -26,7 +26,7 @@ from ..model.capability import Capability
 from ..model.case import Case
 from ..model.geometry import work
 from ..model.layouts import REPEATING
-from ..model.operation import OPERATIONS
+from ..model.registry import SCOPE, Scope
 from .code import Witness
 from .threads import Teams
 
@@ -44,6 +44,7 @@ class Request:
     keywords: dict[str, Any]
     result: tuple[Shape, np.dtype[Any]]
     is_followed: bool  # by a call that must leave this one's result as it is
+    later_dtypes: tuple[np.dtype[Any], ...] = ()  # of the outputs after the first
 
 
 @dataclass
@@ -66,15 +67,17 @@ class Harness:
         sys.path += [entry for entry in search_path if entry not in sys.path]
         self._witness = Witness() if watches else None
         self._backend = load_backend(source) if isinstance(source, str) else pickle.loads(source)
-        if callable(self._backend) and (name := getattr(self._backend, "__name__", "")) in OPERATIONS:
-            self._backend = SimpleNamespace(**{name: self._backend})
+        self._backend = as_namespace(self._backend)
+        self._kernels = kernels_of(self._backend)
+        SCOPE.set(
+            Scope(lambda: {name: each.operation for name, each in self._kernels.items() if each.target})
+        )
         self._functions: dict[str, Mapping[str | None, Callable[..., Any]]] = {}
         self._capabilities: dict[str, Capability] = {}
-        for op in OPERATIONS:
-            if callable(function := getattr(self._backend, op, None)):
-                paths = self._paths(op)
-                self._functions[op] = {None: function, **paths}
-                self._capabilities[op] = capability_of(op, function, tuple(paths))
+        for op, kernel in self._kernels.items():
+            paths = {} if kernel.target else self._paths(op)
+            self._functions[op] = {None: kernel.function, **paths}
+            self._capabilities[op] = capability_of(op, kernel.function, tuple(paths))
         self._slots: dict[str, Slot] = defaultdict(Slot)
         self._teams = Teams()
         self._earlier: tuple[Any, Any] | None = None  # a result as it was returned, and a copy
@@ -91,7 +94,11 @@ class Harness:
 
     def describe(self) -> tuple[dict[str, Capability], list[str]]:
         """What it offers, and its public functions that the gate does not know."""
-        return self._capabilities, strays(self._backend, OPERATIONS)
+        return self._capabilities, strays(self._backend, accounted_for(self._backend))
+
+    def operations(self) -> dict[str, bytes | str]:
+        """Of the kernels that are marked by `implements`."""
+        return {name: own for name, each in self._kernels.items() if (own := each.packed)}
 
     def code(self, is_ours: bool) -> dict[str, str]:
         return self._witness.news(is_ours) if self._witness else {}
@@ -195,7 +202,7 @@ class Harness:
     def _result(self, function: Callable[..., Any], request: Request, returned: Any, outcome: Outcome) -> Any:
         """With `out`, that holds the first output; and whatever is returned beside it must be right too."""
         if not request.case["out"]:
-            return as_result(function, returned, request.result[1])
+            return as_result(function, returned, request.result[1], *request.later_dtypes)
         out = _copied(self._slots["out"].array)
         first, *rest = returned if isinstance(returned, tuple) and returned else [returned]
         outcome.returned = None if first is None or _same_bits(first, out) else returned

@@ -13,7 +13,7 @@ from ..bounds.contracts import ALLOWANCES
 from ..cases.grammar import draw_case, large_kinds
 from ..cases.listed import listed_problem, telling_cases
 from ..data.calls import LONG_SUM
-from ..diagnosis.examiner import Failure, Passed, Result, Skipped
+from ..diagnosis.examiner import TOO_WIDE, Failure, Passed, Result, Skipped
 from ..diagnosis.explain import finding_of
 from ..diagnosis.finding import Finding, family
 from ..isolation.sandbox import OutOfTime, Unanswered
@@ -31,7 +31,6 @@ VERDICT_GRACE = 60.0  # the same, where the verdict hangs on whether that failur
 _PLAIN_EVERY = 4
 _TOUR_DRAWS = 5000
 _MOST_PARTS, _WORK_OF_PARTS = 16, 10**7
-_TRIVIAL_ELEMENTS = 64
 _BLIND = "under this contract, no data would show a lost term"
 
 
@@ -64,10 +63,12 @@ class Progress:
     passed: str | None = None  # one case that passed
 
 
-def describe(job: Job, deadline: float) -> tuple[dict[str, Capability], list[str], dict[str, str]]:
+def describe(
+    job: Job, deadline: float
+) -> tuple[dict[str, Capability], list[str], dict[str, str], dict[str, bytes | str]]:
     with session_for(job) as session:
         session.sandbox.deadline = deadline
-        return *session.sandbox.description, session.sandbox.code()
+        return *session.sandbox.description, session.sandbox.code(), session.sandbox.packed_operations
 
 
 def recheck(job: Job, cases: list[str], deadline: float) -> tuple[list[str], dict[str, str]]:
@@ -183,9 +184,12 @@ class _Run:
         if not ran:
             for result in results[:1]:
                 row.skipped += 1
+                row.inconclusive += result == TOO_WIDE
                 self._report.skip(result.reason)  # type: ignore[union-attr]
             return {}
-        is_trivial = case.problem.elements < _TRIVIAL_ELEMENTS or not case.problem.steps
+        is_trivial = (
+            case.problem.elements < case.operation.geometry.trivial_elements or not case.problem.steps
+        )
         row.checked, row.trivial = row.checked + 1, row.trivial + is_trivial
         row.kinds |= {kind: row.kinds.get(kind, 0) + 1} if kind else {}
         row.largest = dict(Counter(row.largest) | _extents(case))
@@ -218,7 +222,7 @@ class _Run:
         if self._shard.purpose == "listed" and case["placement"] == "start":  # which marks the exact twin
             return telling_cases(case, contract, examine.judge_of)
         is_loose = any(ALLOWANCES[name].widens_sums for name in contract)
-        is_long = case.operation.terms(case.problem) > LONG_SUM
+        is_long = "thin" in case.operation.settings and case.operation.terms(case.problem) > LONG_SUM
         if self._shard.cases or not (is_loose and is_long) or case["seed"] % 3:
             return [case]
         plain = case.but(data="unit", special=None, thin=1, part=0, changed=None, calls="once")
