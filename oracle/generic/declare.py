@@ -148,6 +148,9 @@ def _operands(
     """Terms without a label go to the reference's parameters, in order."""
     free = [name for name in parameters if name not in taken | {term.label for term in terms}]
     if len(free) < sum(not term.label for term in terms):
+        axes = {name for term in terms for name in term.dimensions}
+        if clash := next((name for name in [*parameters][: len(terms)] if name in axes), None):
+            raise GateError(f"{clash} names both an input and an axis; rename one of them")
         raise GateError(
             f"the signature has {len(terms)} inputs, but the reference takes ({', '.join(parameters)}); "
             "give it a parameter for each input"

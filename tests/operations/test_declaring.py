@@ -23,6 +23,7 @@ X = np.ones((3, 4), np.float32)
         ("n (a -> n", {}, "cannot read"),
         ("n ... -> n", {}, "only leading axes"),
         ("n, n, n -> n", {}, "a parameter for each input"),
+        ("x, x -> x", {}, "x names both an input and an axis"),
         ("n -> n", {}, 'options={"scale"'),
         ("n, n -> m", {}, "no input has the axis m"),
         ("n, n -> n", {"sizes": {"n": 0.5}}, "a rising range"),
