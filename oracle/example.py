@@ -41,7 +41,10 @@ class Example:
         slots = op.tensors if op.has_signature else inspect.signature(op.definition).parameters
         self._arguments = dict(zip(slots, arrays, strict=False)) | options
         self._first = case_for(op, call.dtype, call.problem, told.items())
-        self._contract, self._capability = contract_for(contract, call.dtype), Capability.complete(op.name)
+        declared, complete = getattr(function, ATTRIBUTE, {}), Capability.complete(op.name)
+        values = {name: declared[name] for name in ("finite", "extreme") if name in declared}
+        self._capability = replace(complete, declared={**complete.declared, **values})
+        self._contract = contract_for(contract, call.dtype)
         self._earlier: tuple[Any, list[bytes]] | None = None  # the last result, and what it held
         self._refusal: str | None = None
 
@@ -53,7 +56,7 @@ class Example:
         if not (telling := telling_cases(exact_twin(first), self._contract)):
             raise Inconclusive(f"{op.name}: under this contract, no data would show a lost term")
         kinds = [first.but(data=kind, seed=1) for kind in op.settings["data"].odds]
-        takes_specials = "special" in op.settings and not getattr(self._function, ATTRIBUTE, {}).get("finite")
+        takes_specials = "special" in op.settings and not self._capability.declared.get("finite")
         specials = [
             exact_twin(first).but(special=special, special_in=name)
             for special in _SPECIALS * takes_specials

@@ -25,7 +25,7 @@ class Verdict:
     message: str | None = None  # None: the result is right
     wrong: Array | None = None  # which outputs, where the failure lies in values
     budget_used: float | None = None  # the largest error over its radius, on random data
-    output: int = 0  # to which `wrong` belongs
+    outputs: tuple[int, ...] = (0,)  # those that are wrong; `wrong` belongs to the first
     error: float | None = None  # how far the worst output lies outside its interval
 
     @property
@@ -162,7 +162,9 @@ class Judge:
         if examples:
             which = min(examples)
             count = f"{wrong[which].sum():,} of {wrong[which].size:,} values wrong"
-            return Verdict(f"{count}: {examples[which]}", wrong[which], output=which, error=error)
+            return Verdict(
+                f"{count}: {examples[which]}", wrong[which], outputs=tuple(sorted(wrong)), error=error
+            )
         return Verdict(lean, np.ones(outputs[0].shape, bool)) if lean else Verdict(budget_used=used)
 
     def _pieces(self) -> Iterator[Piece]:

@@ -11,6 +11,7 @@ from .examiner import Failure
 
 _CHEAP_WORK = 10**5
 _FEW_TERMS, _DRAWS = 4, 6
+_SHORT_AXIS = 256
 _ROOMY = 24  # a size at which an error that stays inside a tile can be told from one that spreads
 
 Fails = Callable[[Case], Failure | None]  # it fits the case to the function first
@@ -40,7 +41,10 @@ def with_cause(failure: Failure, fails: Fails) -> Failure:
 
 def lost_term(failure: Failure, suspect: str, fails: Fails) -> Failure | None:
     """A failure on data where this allowance leaves no room; with no such data, the failure itself."""
-    for seed in range(_DRAWS if work(failure.case.problem) < _CHEAP_WORK else 1):
+    op = failure.case.operation
+    if op.has_signature and max(failure.case.sizes.values(), default=0) > _SHORT_AXIS:
+        return failure  # no data is exact, and on a long axis a small mistake looks like rounding
+    for seed in range(_DRAWS if work(failure.case.problem) < _CHEAP_WORK and not op.has_signature else 1):
         case = failure.case.but(data="unit", seed=seed, special=None, thin=1, part=0)
         if not (parts := telling_cases(case, widened(failure.contract, suspect))):
             return failure

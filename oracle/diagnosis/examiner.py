@@ -43,7 +43,7 @@ class Failure:
     result: Any = None
     judge: Judge | None = None
     contract: Contract = STRICT
-    output: int = 0  # to which `wrong` belongs
+    outputs: tuple[int, ...] = (0,)  # those that are wrong; `wrong` belongs to the first
     error: float | None = None
 
     @cached_property
@@ -59,13 +59,13 @@ class Failure:
 
     @property
     def values(self) -> Array:
-        values: Array = self.result[self.output] if isinstance(self.result, tuple) else self.result
+        values: Array = self.result[self.outputs[0]] if isinstance(self.result, tuple) else self.result
         return np.asarray(values)
 
     @property
     def axis_names(self) -> tuple[str, ...]:
         outputs = self.judge.call.outputs if self.judge else self.case.operation.outputs
-        return outputs[self.output].labels(self.case.problem)
+        return outputs[self.outputs[0]].labels(self.case.problem)
 
 
 Result = Passed | Skipped | Failure
@@ -89,7 +89,7 @@ def judged(
         result,
         judge,
         contract,
-        verdict.output,
+        verdict.outputs,
         verdict.error,
     )
 

@@ -26,6 +26,7 @@ _VALUES: dict[str, Callable[[Array], Array]] = {
     "all finite": np.isfinite,
 }
 _MARK = re.compile(r"(SIG)[A-Z]+|(input) \w+$")  # of a crash or a stray write: its signal, or its operand
+_RIGHT = "right output"
 _NEAR, _NEAR_OPTION, _MIXED = 17, 4, 24
 _FAR = (
     31,
@@ -72,6 +73,8 @@ def measure(failure: Failure) -> Pattern:
             "not the last": size - 1 - hit[-1],
         }
         facts |= {f"{name}: {end}": count for end, count in ends.items()}
+    for number, output in enumerate(failure.judge.call.outputs if failure.judge else ()):
+        facts[f"{_RIGHT}: {output.name}"] = int(number not in failure.outputs)
     values = failure.values[failure.wrong].astype(np.float32)
     return facts | {name: int(test(values).all()) for name, test in _VALUES.items()}
 
@@ -86,6 +89,7 @@ def broken(pattern: Pattern | None, failure: Failure, *, is_plain: bool) -> Patt
     is_tame = not case["special"] and case["data"] in case.operation.data.plain and case.dtype != "f16"
     names = failure.axis_names
     judged = {
+        _RIGHT,
         *names[: None if facts["axes"] == pattern.get("axes") else _LEADING_AXES],
         *(_VALUES if is_plain else ["all finite"] * is_tame),
     }
@@ -94,7 +98,7 @@ def broken(pattern: Pattern | None, failure: Failure, *, is_plain: bool) -> Patt
         for fact, count in pattern.items()
         if fact.partition(":")[0] in judged
         and fact in facts
-        and (facts[fact] > count if "only" in fact else facts[fact] < count)
+        and (facts[fact] > count if ": only" in fact else facts[fact] < count)
     }
     return wrong and wrong | {"axes": pattern.get("axes", 0)}
 
@@ -132,7 +136,9 @@ def survey(
     tested = {
         fact: count
         for fact, count in pattern.items()
-        if ":" not in fact or max(lengths[fact.partition(":")[0]], default=0) > count + 2
+        if ":" not in fact
+        or fact.startswith(_RIGHT)
+        or max(lengths[fact.partition(":")[0]], default=0) > count + 2
     }
     return tested, {key: _spans(values) for key, values in passes.items()}
 

@@ -27,7 +27,6 @@ from .words import value_of
 _KINDS = {"random": 66, "small": 12, "exact": 8, "positive": 11, "unit": 3}
 _OWN_ODDS = 14
 _SPECIAL_PERCENT = 14
-_TELLING = ("x4", "plus3", "equal", "spikes")
 
 
 @dataclass(frozen=True)
@@ -112,13 +111,14 @@ class Operands:
             special == "zero_block" or not capability.declared.get("finite"),
             draft["special_in"],
         )
-        return special if is_allowed and target and is_given(capability.operation, target, draft) else None
+        is_taken = target in self._unbounded and is_given(capability.operation, target, draft)
+        return special if is_allowed and is_taken else None
 
     def _variants(self, case: Case) -> Iterator[Case]:
         plain = case.but({f"{each.name}.values": None for each in self._varied}, data="random", special=None)
         yield from (plain.but(data=kind) for kind in ("small", "positive", *self._description.data))
         given = [each.name for each in self._varied if each.name in case.layouts]
-        yield from (plain.but({f"{name}.values": change}) for change in _TELLING for name in given)
+        yield from (plain.but({f"{name}.values": change}) for change in CHANGES for name in given)
 
     def _build(self, case: Case) -> Call:
         description, kind = self._description, case["data"]
@@ -176,7 +176,7 @@ def _values(
     if holds.fill:
         values = np.array(holds.fill(draw, shape))
     elif dtype.kind in "iub" or holds.index or holds.length:
-        values = integers(stream, shape, holds, dtype, draw.sizes)
+        values = integers(stream, shape, holds, dtype, draw.sizes, draw.kind)
     else:
         values = floats(stream, shape, draw.kind, case[f"{operand.name}.values"], holds, dtype)
     sprinkle(stream, values, holds.sometimes)

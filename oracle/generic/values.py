@@ -13,14 +13,21 @@ from .description import Input
 from .signature import extent
 
 _SCALES = {"x4": 2, "x32": 5, "x1024": 10, "div32": -5, "div4096": -12}  # as exponents
-_OFFSETS = {"plus3": 3.0, "plus100": 100.0, "minus100": -100.0, "plus1e5": 1e5, "minus1e5": -1e5}
+_OFFSETS = {
+    "plus3": 3.0,
+    "plus100": 100.0,
+    "minus100": -100.0,
+    "plus1e3": 1e3,
+    "plus1e5": 1e5,
+    "minus1e5": -1e5,
+}
 # What may be done to an operand's values, with its odds. In "rows", each row repeats one value.
 CHANGES = {
     "x4": 10, "x32": 6, "x1024": 5, "div32": 4, "div4096": 5, "plus3": 9, "plus100": 5, "minus100": 4,
-    "plus1e5": 3, "minus1e5": 3, "positive": 7, "negative": 5, "equal": 7, "rows": 4, "zeros": 3, "rising": 5,
-    "falling": 4, "spikes": 8, "uneven": 5,
+    "plus1e3": 4, "plus1e5": 3, "minus1e5": 3, "positive": 7, "negative": 5, "equal": 7, "rows": 4,
+    "zeros": 3, "rising": 5, "falling": 4, "spikes": 8, "uneven": 5,
 }  # fmt: skip
-EXTREME = ("x32", "x1024", "plus100", "minus100", "plus1e5", "minus1e5", "spikes")
+EXTREME = ("x32", "x1024", "plus100", "minus100", "plus1e3", "plus1e5", "minus1e5", "spikes")
 _F16_OFFSET = 2.0**14  # in place of one that f16 cannot hold
 
 
@@ -86,7 +93,7 @@ def _changed(values: Array, change: str, stream: Stream, largest: float) -> Arra
 
 
 def integers(
-    stream: Stream, shape: Shape, holds: Input, dtype: np.dtype[Any], sizes: Mapping[str, int]
+    stream: Stream, shape: Shape, holds: Input, dtype: np.dtype[Any], sizes: Mapping[str, int], kind: str
 ) -> Array:
     """Often at the ends of their range."""
     if dtype.kind == "b":
@@ -98,6 +105,8 @@ def integers(
         limits = np.iinfo(dtype) if dtype.kind in "iu" else np.iinfo(np.int8)
         least, most = map(int, holds.between or (max(limits.min, -(2**15)), min(limits.max, 2**15 - 1)))
         least = max(least, 1) if holds.positive else least
+        if kind == "positive":  # so that sums outgrow a narrow accumulator
+            least = max(least, most - (most - least) // 4)
     span = max(most - least + 1, 1)
     if holds.distinct:
         order = np.argsort(stream.signed((span,), 31), kind="stable")

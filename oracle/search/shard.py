@@ -220,7 +220,8 @@ class _Run:
         """The case itself; or, where rounding could hide a lost term, the same on data that shows one."""
         examine, contract = self._session.examine, self._session.examine.contract(case)
         if self._shard.purpose == "listed" and case["placement"] == "start":  # which marks the exact twin
-            return telling_cases(case, contract, examine.judge_of)
+            telling = telling_cases(case, contract, examine.judge_of)
+            return [*dict.fromkeys(map(examine.capability(case).conform, telling))]
         is_loose = any(ALLOWANCES[name].widens_sums for name in contract)
         is_long = "thin" in case.operation.settings and case.operation.terms(case.problem) > LONG_SUM
         if self._shard.cases or not (is_loose and is_long) or case["seed"] % 3:

@@ -154,3 +154,24 @@ def test_dask(write, verify):
     ):
         report = verify(write(short=True), ops="norm", executor=executor, shrink=False)
     assert {each.op for each in report.findings} == {"norm.short"}
+
+
+TWO_OUTPUTS = """
+@kernelgate.operation("r n -> y: r n, top: r", dtypes=["f32"], inputs={"x": kernelgate.Input(finite=True)})
+def both(x):
+    return x + 0, x.max(-1)
+
+@kernelgate.implements(both)
+def kernel(x):
+    y, top = x.copy(), x.max(-1)
+    if x.shape[1] > 4:
+        y[:, -1] = 7
+        top += %d * (len(x) > 8)
+    return y, top
+"""
+
+
+def test_a_known_fault_in_one_output_hides_none_in_another(write, verify):
+    head = "import kernelgate\n"
+    assert verify(write(head + TWO_OUTPUTS % 0, norm=False), cases=60, update_known=True).passed
+    assert verify(write(head + TWO_OUTPUTS % 9, norm=False), cases=60, max_findings=1).new_findings

@@ -115,8 +115,7 @@ def _layer_norm_backward(
     wanted: list[bool],
 ) -> Any:
     rows, axes = tuple(range(x.ndim - len(shape))), tuple(range(x.ndim - len(shape), x.ndim))
-    inverse = stored(inverse)
-    normal, weighted = (x - stored(mean)) * inverse, _affine(gradient, weight, None)
+    normal, weighted = (x - mean) * inverse, _affine(gradient, weight, None)
     along = weighted.sum(axes, keepdims=True) + normal * (weighted * normal).sum(axes, keepdims=True)
     gradients = (
         inverse * (weighted - along / prod(shape)),

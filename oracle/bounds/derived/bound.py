@@ -165,6 +165,7 @@ def _floats(x: Uncertain, dtype: np.dtype[Any], contract: Contract) -> Admissibl
     radius, is_free = x.radius, np.isinf(x.radius)
     if contract >= TELLING:
         room = _TELLING_SHARE * np.maximum(np.nan_to_num(np.abs(x.value)), _typical(x.value))
+        is_free = is_free & ~(np.abs(x.value) <= LARGEST)  # where float32 overflows on the way, nothing tells
         radius = np.where(is_free | (room == 0), radius, np.minimum(radius, room))
     low, high = x.value - radius, x.value + radius
     least, most = round_ends(low, high, dtype, contract)
