@@ -12,7 +12,7 @@ from ..model.case import Case
 from ..model.geometry import dimension_of, work
 from .examiner import Failure
 
-_NEIGHBOURS = 24
+_NEIGHBOURS, _SMALL = 32, 5
 _BISECTED = 64  # a larger size is bisected down to its threshold
 
 
@@ -118,6 +118,8 @@ class Shrinker:
                 for key, size in sizes.items()
                 if seed % 4 and random.random() < 0.6
             }
+            if seed % 2:  # a size and its stride may have to fall together
+                changes = {key: random.randint(2, _SMALL) for key, size in sizes.items() if size > 1}
             grown = case.but(
                 seed=seed,
                 data=kinds[seed % 2 * seed // 2 % len(kinds)] if "magnitude" not in needed else case["data"],

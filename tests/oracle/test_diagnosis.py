@@ -1,7 +1,10 @@
 """The gate on kernels with one planted fault each: it finds, shrinks, names and explains."""
 
+from types import SimpleNamespace
+
 import pytest
 
+import kernelgate
 from kernelgate.oracle import Case, Finding, replay
 
 TAIL = "if k > 16 and k % 16 == 3: y[:, -3:] = 0"
@@ -152,3 +155,14 @@ def test_an_object_is_a_backend(first):
             return dy[:, :, 0].reshape(-1)[:1]
 
     assert first(Mine()).op == "conv_backward_bias"
+
+
+def test_a_size_and_its_stride_shrink_together(search):
+    @kernelgate.supports(dtypes=["f32"])
+    def avg_pool(x, kernel_size, stride, ceil_mode):
+        y = kernelgate.reference.avg_pool(x, kernel_size=kernel_size, stride=stride, ceil_mode=ceil_mode)
+        y[..., -1] /= 1 + ((y.shape[2] - 1) * stride[0] + kernel_size[0] > x.shape[2])
+        return y.astype(x.dtype)
+
+    finding = search(SimpleNamespace(avg_pool=avg_pool), shapes="mb1ic1ceil1_iw18kw2sw17pw0").findings[0]
+    assert finding.traits == ["ceil_mode", "stride"]
