@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from ..model.choices import Choices
 from ..model.geometry import Large, Sizes
@@ -12,18 +13,30 @@ Cost = Callable[[Sizes], int]
 _TILES = (4, 8, 16, 16, 32, 32, 64, 64, 96, 128, 128)
 _POWERS = (192, 256, 256, 384, 512, 1024, 2048, 4096)
 _BUDGETS = {6_000: 62, 40_000: 32, 250_000: 6}  # in elements
-_FEW_CHOICES = 16
+_FEW_CHOICES, _SEVERAL_TILES_PERCENT = 16, 20
 _LONG, _LONGEST = 4096, 2**17
 
 
-def usual(choose: Choices, allowed: Allowed, inner: Sequence[str], cost: Cost, effort: float) -> Sizes:
+@dataclass(frozen=True)
+class Tiling:
+    inner: Sequence[str]  # the dimensions that kernels tile
+    pairs: Sequence[tuple[str, str]]  # of those; a pair that spans an intermediate comes more than once
+
+
+def usual(choose: Choices, allowed: Allowed, tiling: Tiling, cost: Cost, effort: float) -> Sizes:
     """A budget trims all but one or two sizes, so that those can be large in almost every case."""
-    sizes = {name: _size(choose, own, name in inner) for name, own in allowed.items()}
+    sizes = {name: _size(choose, own, name in tiling.inner) for name, own in allowed.items()}
     if len(names := [name for name in allowed if allowed[name][1:]]) > 1 and choose.chance(12):
         one, other = choose.pick(names), choose.pick(names)  # square problems have paths of their own
         sizes[one] = _at_most(allowed[one], sizes[other])
-    kept = {choose.pick(names) for _ in range(2)} if names else set()
+    likely = names + 2 * [name for name in names if name in tiling.inner]
+    kept = {choose.pick(likely) for _ in range(2)} if names else set()
     budget = choose.weighted(_BUDGETS) * effort
+    if tiling.pairs and choose.chance(_SEVERAL_TILES_PERCENT):
+        kept, budget = {*choose.pick(tiling.pairs)} & allowed.keys(), max(_BUDGETS) * effort / 2
+        for name in sorted(kept):
+            size = choose.near((64, 128, 128, 192, 256)) if choose.chance(50) else choose.between(65, 290)
+            sizes[name] = _at_most(allowed[name], size)
     while cost(sizes) > budget:
         # The narrowest sizes are spared for as long as possible: at 1, an axis tests nothing.
         for floor, spared in ((3, kept), (130, set()), (2, kept), (1, kept), (1, set())):
@@ -81,7 +94,9 @@ def within(sizes: Sizes, allowed: Allowed, cost: Cost, budget: int) -> Sizes:
     return sizes
 
 
-def large_kinds(allowed: Allowed, inner: Sequence[str], extras: Callable[[Choices], Sizes]) -> list[Large]:
+def large_kinds(allowed: Allowed, tiling: Tiling, extras: Callable[[Choices], Sizes]) -> list[Large]:
+    inner = tiling.inner
+
     def few(choose: Choices) -> Sizes:
         return extras(choose) | {
             name: choose.pick(own)
@@ -101,18 +116,17 @@ def large_kinds(allowed: Allowed, inner: Sequence[str], extras: Callable[[Choice
         return few(choose) | {name: tile * choose.pick((1, 2, 4)) for name in inner}
 
     def two_long(choose: Choices) -> Sizes:
-        first = choose.below(len(inner))
-        pair = inner[first], inner[(first + 1 + choose.below(max(len(inner) - 1, 1))) % len(inner)]
+        pair = choose.pick(tiling.pairs)
         return few(choose) | {name: choose.near((512, 1024)) + choose.pick((0, 0, 76)) for name in pair}
 
     def long(name: str) -> Large:
         def draw(choose: Choices) -> Sizes:
-            base = choose.pick((2**16, 2**16, 2**15, 2**13))
-            size = _LONGEST if choose.chance(50) else base + choose.pick((1, 64, choose.between(2, 3000)))
+            base = choose.pick((2**16, 2**16, 2**15, 2**13, 2**12))
+            size = _LONGEST if choose.chance(35) else base + choose.pick((1, 64, choose.between(2, 3000)))
             return few(choose) | {name: size}
 
-        return Large(f"a long {name} axis", draw, 2 if name in inner else 1)
+        return Large(f"a long {name} axis", draw, 3 if name in inner else 1)
 
     kinds = [Large("all axes large", all_large, 2), Large("whole tiles", whole_tiles)]
-    kinds += [Large("two long axes", two_long)] * (len(inner) > 2)
+    kinds += [Large("two long axes", two_long, 2)] * (len(inner) > 2)
     return [*(long(name) for name, own in allowed.items() if own[-1] >= _LONG), *kinds]

@@ -19,10 +19,25 @@ class Effort:
         self._intermediates = [
             min((held for wider, _, held in meetings if met <= wider), key=len) for met, _, _ in meetings
         ]
+        self._tensors = [
+            [name for axis in term.spelled(dict.fromkeys(BATCH_AXES, 1)) for name in axis]
+            for term in description.terms.values()
+        ]
         if description.work:
             self._steps = [frozenset((*description.work, *BATCH_AXES))]
         if description.intermediate:
             self._intermediates = [frozenset((*description.intermediate, *BATCH_AXES))]
+
+    def elements(self, sizes: Sizes) -> int:
+        """Of all tensors, as if none were broadcast."""
+        return sum(
+            prod([int(name) if name.isdigit() else sizes.get(name, 1) for name in names])
+            for names in self._tensors
+        )
+
+    def spans(self, pair: tuple[str, str]) -> bool:
+        """Whether an intermediate has both dimensions, as attention's scores have queries and keys."""
+        return any(names >= {*pair} for names in self._intermediates)
 
     def steps(self, sizes: Sizes) -> int:
         return _largest(self._steps, sizes)
@@ -32,7 +47,7 @@ class Effort:
 
 
 def _largest(products: list[Names], sizes: Sizes) -> int:
-    return max((prod(sizes.get(name, 1) for name in names) for names in products), default=0)
+    return max([prod([sizes.get(name, 1) for name in names]) for names in {*products}], default=0)
 
 
 def _meetings(description: Description) -> Iterator[tuple[Names, Names, Names]]:

@@ -1,7 +1,10 @@
 """The sizes of an operation that has a signature."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import combinations
 from math import prod
 from typing import Any
 
@@ -142,7 +145,7 @@ class Axes(Geometry):
         """What it costs to bound a problem, in elements."""
         full = self._completed(sizes)
         steps = self._effort.steps(full) // _STEPS_AN_ELEMENT
-        return max(sum(self._counts(full)), 2 * self._effort.intermediate(full), steps)
+        return max(self._effort.elements(full), 2 * self._effort.intermediate(full), steps)
 
     def _counts(self, sizes: Sizes) -> list[int]:
         return [prod(self.shape(name, sizes)) for name in self._description.terms]
@@ -178,7 +181,7 @@ class Axes(Geometry):
         }
         extras = self._draw_extras(choose)
         return (
-            draws.usual(choose, allowed, self._inner(), lambda sizes: self.held(sizes | extras), effort)
+            draws.usual(choose, allowed, self._tiling, lambda sizes: self.held(sizes | extras), effort)
             | extras
         )
 
@@ -194,15 +197,21 @@ class Axes(Geometry):
     def large(self) -> list[Large]:
         names = (*BATCH_AXES[: min(self._ranks()[-1], 1)], *self._description.dimensions)
         return draws.large_kinds(
-            {name: self.allowed(name) for name in names}, self._inner(), self._draw_extras
+            {name: self.allowed(name) for name in names}, self._tiling, self._draw_extras
         )
 
-    def _inner(self) -> list[str]:
-        """The dimensions that kernels tile: those of each tensor's last two axes."""
+    @cached_property
+    def _tiling(self) -> draws.Tiling:
+        """Kernels tile the dimensions that mostly lie in a tensor's last two axes."""
         terms = self._description.terms.values()
-        inner = {name for term in terms for axis in term.axes[-2:] for name in axis}
+        votes = Counter(name for term in terms for axis in term.axes[-2:] for name in axis)
+        outer = Counter(name for term in terms for axis in term.axes[:-2] for name in axis)
+        inner = {name for name in votes if votes[name] >= outer[name]}
         inner |= {BATCH_AXES[0]} if all(len(term.axes) < 3 for term in terms) else set()
-        return [name for name in self.dimensions if name in inner]
+        names = [name for name in self.dimensions if name in inner]
+        pairs = list(combinations(names, 2))
+        spanning = [pair for pair in pairs if self._effort.spans(pair)]
+        return draws.Tiling(names, pairs + spanning * len(pairs))
 
     def simpler(self, problem: Sized) -> Iterator[Sized]:
         sizes = self.sizes(problem)

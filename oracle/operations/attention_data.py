@@ -77,7 +77,7 @@ def _hide_keys(draw: Draw) -> None:
         tiles[..., :3] = np.array([True, False, True])[: tiles.shape[3]]  # a gap, as sink tokens leave
         seen = np.broadcast_to(tiles[..., np.arange(keys) // size], mask.shape)
     else:
-        seen = integers(draw.stream, mask.shape, Input(), np.dtype(bool), draw.sizes)
+        seen = integers(draw.stream, mask.shape, Input(), np.dtype(bool), draw.sizes, draw.kind)
     if mask.dtype == bool:
         mask[...] = seen
     else:

@@ -111,7 +111,7 @@ def test_bits_are_the_same_everywhere():
         for change in CHANGES:
             text = f"kg1:product:{dtype}:m=5,k1=9,n=2:a.values={change}:seed=7"
             digest.update(b"".join(each.tobytes() for each in build(text, op=product).arrays))
-    assert digest.hexdigest()[:16] == "9b841d916cf18f11"
+    assert digest.hexdigest()[:16] == "51f5e0e762d785a1"
 
 
 def test_inputs_hold_what_they_declare():
