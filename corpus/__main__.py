@@ -8,13 +8,15 @@ from functools import partial
 from math import ceil
 from pathlib import Path
 from statistics import median
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 from threadpoolctl import threadpool_limits
 
 from . import backends, campaigns, comparison
-from .backends import FAULTS, RIGHT_KERNELS
+from .backends import FAMILIES, FAULTS, RIGHT_KERNELS
+from .transformers import comparison as transformer_comparison
+from .verdicts import ask_gate, table
 
 T = TypeVar("T")
 
@@ -41,6 +43,8 @@ def run_all(tasks: Sequence[Callable[[], T]], jobs: int, describe: Callable[[T],
 
 
 def chosen(names: Sequence[str], known: Sequence[str]) -> Sequence[str]:
+    """A family's name stands for all its members."""
+    names = [each for name in names for each in FAMILIES.get(name, [name]) if each in known or each == name]
     if unknown := set(names) - set(known):
         raise click.UsageError(f"there is no {min(unknown)!r} here; `python -m corpus list` gives the names")
     return names or known
@@ -126,15 +130,19 @@ def alarms(kernels: Sequence[str], cases: int, seed: int, jobs: int) -> None:
 
 @main.command()
 @click.option("--misses", is_flag=True, help="Also name what each checker missed or wrongly rejected.")
+@click.option("--of", "family", type=click.Choice([*FAMILIES]), default="layers", show_default=True)
 @seed_option
 @jobs_option
-def compare(misses: bool, seed: int, jobs: int) -> None:
+def compare(misses: bool, family: str, seed: int, jobs: int) -> None:
     """Print the Markdown table of the gate against our models of other checkers."""
-    tasks = [partial(comparison.ask_gate, comparison.COMPARED[first::10], seed) for first in range(10)]
-    tasks += [partial(comparison.ask_rivals, name, seed) for name in comparison.COMPARED]
+    own: Any = comparison if family == "layers" else transformer_comparison
+    tasks = [
+        partial(ask_gate, own.COMPARED[first::10], seed, own.gate_cases, own.controls) for first in range(10)
+    ]
+    tasks += [partial(own.ask_rivals, name, seed) for name in own.COMPARED]
     batches = run_all(tasks, jobs, lambda batch: f"{len(batch)} verdicts, the last on {batch[-1].kernel}")
     verdicts = [verdict for batch in batches for verdict in batch]
-    click.echo(comparison.table(verdicts))
+    click.echo(table(verdicts, own.CHECKERS))
     for verdict in sorted(verdicts, key=repr) if misses else ():
         if verdict.rejected != (verdict.kernel in FAULTS):
             mistake = f"rejects {verdict.kernel} on the call of" if verdict.rejected else "misses"

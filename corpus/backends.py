@@ -13,6 +13,10 @@ from .transformers.kernels import TwoPass
 
 RIGHT_KERNELS = kernels.RIGHT_KERNELS | transformers.RIGHT_KERNELS
 FAULTS = faults.FAULTS | transformers.FAULTS
+FAMILIES = {
+    "layers": [*kernels.RIGHT_KERNELS, *faults.FAULTS],
+    "transformers": [*transformers.RIGHT_KERNELS, *transformers.FAULTS],
+}
 
 _SOURCE = """\
 import sys
@@ -34,6 +38,10 @@ def functions(name: str) -> dict[str, Callable[..., Any]]:
         }
     op = FAULTS[name].witness.op
     return {op: getattr(FAULTS[name].kernel(), op)}
+
+
+def right_kernels_for(op: str) -> list[str]:
+    return [*(transformers if op in transformers.OPERATIONS else kernels).RIGHT_KERNELS]
 
 
 def export(name: str, folder: Path) -> Path:

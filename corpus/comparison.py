@@ -1,9 +1,6 @@
 """The gate and its rivals on the same calls: each fault's witness, with each checker's own data."""
 
-from collections import Counter
 from collections.abc import Iterable
-from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from random import Random
 from typing import Any
@@ -11,22 +8,18 @@ from typing import Any
 import numpy as np
 
 from kernelgate.oracle.cases.grammar import draw_case
-from kernelgate.oracle.diagnosis.examiner import Examiner, Failure
-from kernelgate.oracle.isolation.sandbox import Sandbox, Source
 from kernelgate.oracle.model.capability import Capability
 from kernelgate.oracle.model.case import Case
 from kernelgate.oracle.model.choices import Choices
 
-from . import every_kernel
-from .calls import Call
 from .faults import FAULTS, sequences, sizes
 from .kernels import RIGHT_KERNELS
 from .rivals import RIVALS
 from .rivals.rule import DRAWS
 from .trials import KernelDied, isolated
+from .verdicts import Verdict
 
-GATE = "kernelgate"
-CHECKERS = [GATE, *(rule.name for rule in RIVALS)]
+CHECKERS = [rule.name for rule in RIVALS]
 # Handed its shape, any checker sees a fault of real sizes; and a fault of sequences needs the call before.
 COMPARED = [
     name
@@ -39,14 +32,6 @@ _CONTROLS = 3
 _LAYOUTS = {"channels_last": "last"} | {
     name: name for name in ("sliced", "stepped", "reversed", "broadcast", "far")
 }
-
-
-@dataclass(frozen=True)
-class Verdict:
-    checker: str
-    call: str  # the fault whose witness it is
-    kernel: str  # that fault, or a right kernel
-    rejected: bool
 
 
 def controls(fault: str) -> list[str]:
@@ -73,28 +58,9 @@ def ask_rivals(name: str, seed: int) -> list[Verdict]:
     return verdicts
 
 
-def ask_gate(names: Iterable[str], seed: int) -> list[Verdict]:
-    verdicts = []
-    with closing(Sandbox(Source.of(every_kernel))) as sandbox:
-        examine = Examiner(sandbox, {})
-        for name in names:
-            call = FAULTS[name].witness
-            cases = list(gate_cases(call, sandbox.capabilities[call.op], seed))
-            alarmed = {
-                right
-                for case in cases
-                for right in controls(name)
-                if isinstance(examine(case.but(path=right)), Failure)
-            }
-            verdicts += [Verdict(GATE, name, right, right in alarmed) for right in controls(name)]
-            caught = any(isinstance(examine(case.but(path=name)), Failure) for case in cases)
-            verdicts.append(Verdict(GATE, name, name, caught))
-            sandbox.restart()  # so that no fault harms the next kernel
-    return verdicts
-
-
-def gate_cases(call: Call, capability: Capability, seed: int) -> Iterable[Case]:
+def gate_cases(fault: str, capability: Capability, seed: int) -> Iterable[Case]:
     """The call, with the data, guard pages and repeats of cases that the gate draws at its usual odds."""
+    call = FAULTS[fault].witness
     options: dict[str, Any] = dict(call.options)
     if options.get("bias") is True:
         options["bias"] = "same"
@@ -109,17 +75,3 @@ def gate_cases(call: Call, capability: Capability, seed: int) -> Iterable[Case]:
         if "misaligned" in call.layouts.values():
             own["placement"] = "odd"
         yield capability.conform(fixed.but(own))
-
-
-def table(verdicts: Iterable[Verdict]) -> str:
-    """Markdown: faults caught by class, then false alarms."""
-    every, alarms = "**All faults caught**", "**False alarms**"
-    asked, rejected = Counter[str](), Counter[tuple[str, str]]()
-    for verdict in verdicts:
-        for row in (FAULTS[verdict.kernel].category, every) if verdict.kernel in FAULTS else (alarms,):
-            asked[row] += verdict.checker == GATE
-            rejected[row, verdict.checker] += verdict.rejected
-    rows = [*sorted(asked.keys() - {every, alarms}), every, alarms]
-    lines = [["Class", "Of", *CHECKERS], ["---", *["--:"] * (1 + len(CHECKERS))]]
-    lines += [[row, str(asked[row]), *(str(rejected[row, checker]) for checker in CHECKERS)] for row in rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from .backends import functions
-from .faults import FAULTS
-from .kernels import RIGHT_KERNELS
+from .backends import FAULTS, functions, right_kernels_for
 
-globals().update(functions("im2col"))
+globals().update(functions("im2col") | functions("two_pass"))
 
 
 def paths(op: str) -> dict[str, Callable[..., Any]]:
@@ -15,4 +13,4 @@ def paths(op: str) -> dict[str, Callable[..., Any]]:
 
 
 def paths_for(op: str, *_: object) -> list[str]:
-    return [*RIGHT_KERNELS, *(name for name, fault in FAULTS.items() if fault.witness.op == op)]
+    return [*right_kernels_for(op), *(name for name, fault in FAULTS.items() if fault.witness.op == op)]

@@ -33,6 +33,7 @@ def supports(**declaration: Any) -> Callable[[Function], Function]:
     For an operation that has a signature, any dimension or option by its name, as in `width=range(1, 4097)`
     or `causal=False`; or in the mappings `sizes` and `options`. `multiple_of` takes any dimension, and
     `batch_axes` counts the axes of "...". extreme: False if operands may not be huge or far from 0.
+    layout="dense_rows" takes any strides but on the last axis, where the stride is 1.
 
     The function itself is returned; the gate checks the keywords when it loads the backend.
     """

@@ -32,6 +32,8 @@ ALLOWANCES = {
     "ignore_nan": Allowance("convention", "ignores NaN"),
     "finite_lowest": Allowance("convention", "starts a maximum from the lowest finite value, not -inf"),
     "any_tie": Allowance("convention", "picks another of equal maxima than the first"),
+    "blind_queries": Allowance("convention", "has a result of its own for a query that sees no key"),
+    "lse_base_2": Allowance("convention", "returns its log-sum-exp in base 2"),
     "flush_subnormals": Allowance("convention", "flushes subnormals to zero", "zeros"),
     "ties_away": Allowance("precision", "rounds ties away from zero"),
     "ties_up": Allowance("precision", "rounds ties up"),

@@ -65,6 +65,8 @@ def _layouts(choose: Choices, op: Operation, is_bulky: bool) -> Draft:
     layouts = {name: choose.weighted(odds) if style == "each" else common for name in op.tensors}
     for weights in (each for each in op.operands if style == "last" and "batch" not in each.along):
         layouts[weights.name] = choose.pick(("last", "rsck", "first"))
+    if style == "last" and op.has_signature:
+        layouts = {name: choose.pick(("swapped", "swapped", "transposed", "first")) for name in op.tensors}
     if style == "one":
         layouts[choose.pick((*op.positional * 2, "out"))] = choose.weighted(odds)
     return {f"{name}.layout": layout for name, layout in layouts.items()}

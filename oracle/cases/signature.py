@@ -7,6 +7,7 @@ from typing import Any
 from ..bounds.contracts import check_contract
 from ..declaration import ATTRIBUTE
 from ..errors import GateError
+from ..generic.narrowing import narrowed
 from ..model.capability import DECLARED_LAYOUTS, Capability
 from ..model.formats import dtype_names
 from ..model.geometry import Rule, listed, one_of
@@ -35,6 +36,11 @@ _ESSENTIAL = ("kernel_size", "input_shape")  # no default can stand for these
 
 def capability_of(op: Any, function: Callable[..., Any], paths: tuple[str, ...] = ()) -> Capability:
     op, declared = operation(op).name, dict(getattr(function, ATTRIBUTE, {}))
+    if (
+        isinstance(next(iter(listed(declared.get("align", ()))), 0), str)
+        and "align" in operation(op).keywords
+    ):
+        declared["options"] = {**declared.get("options", {}), "align": declared.pop("align")}  # not in bytes
     try:
         _check_declaration(operation(op), declared)
     except ValueError as error:
@@ -42,6 +48,12 @@ def capability_of(op: Any, function: Callable[..., Any], paths: tuple[str, ...] 
     declared |= {"device": str(declared["device"])} if "device" in declared else {}
     named, required, idle = _read_signature(operation(op), function)
     capability = Capability(op, named, required, declared, paths, idle)
+    for name in operation(op).keywords.keys() - named if operation(op).has_signature else ():
+        if len(narrowed(capability, name)) > 1:
+            raise GateError(
+                f"the declaration of {op} gives {name} several values, but the function has no such "
+                "parameter; add it, or declare the one value that is built in"
+            )
     if not capability.dtypes:
         raise GateError(
             f"the declaration of {op} leaves it no dtype; give some of {', '.join(operation(op).dtypes)}"
@@ -53,6 +65,8 @@ def _check_declaration(op: Operation, declared: dict[str, Any]) -> None:
     # One declaration may serve all the passes over a layer.
     peers = [op] if op.has_signature else [each for each in OPERATIONS.values() if not each.has_signature]
     rules = _RULES | {name: rule for each in peers for name, rule in each.geometry.rules.items()}
+    if op.has_signature:
+        rules["layout"] = one_of("any", "dense_rows", *DECLARED_LAYOUTS)
     for keyword, value in declared.items():
         if keyword not in rules:
             raise GateError(f"supports() has no keyword {keyword!r}; use {', '.join(rules)}")

@@ -22,7 +22,14 @@ def with_cause(failure: Failure, fails: Fails) -> Failure:
     if not failure.excuses:
         return failure
     plain = failure.case.but(special=None, thin=1, part=0, changed=None, calls="once")
-    seen = [failure]
+    seen, op = [failure], plain.operation
+    if op.has_signature and plain.dtype != op.dtypes[0]:
+        # With no exact data, the widest format is the surest witness. No 16-bit rounding explains it.
+        widest = fails(plain.but(dtype=op.dtypes[0]))
+        if widest and widest.wrong is not None and widest.case.dtype != plain.dtype:
+            if not {*widest.excuses} & {*failure.excuses}:
+                return with_cause(widest, fails)
+            seen.append(widest)
     for probe in _probes(plain):
         if (other := fails(probe)) and other.wrong is not None:
             if not other.excuses:
@@ -57,8 +64,6 @@ def lost_term(failure: Failure, suspect: str, fails: Fails) -> Failure | None:
 def _probes(plain: Case) -> Iterator[Case]:
     """Ordinary data of every kind, and sums of few terms."""
     kinds, draws = plain.operation.data.plain, _DRAWS if work(plain.problem) < _CHEAP_WORK else 1
-    if plain.operation.has_signature:  # with no exact data, the widest format is the surest witness
-        yield plain.but(dtype=plain.operation.dtypes[0])
     yield from (plain.but(data=kind, seed=seed) for seed in range(min(draws, 2)) for kind in kinds)
     for seed in range(draws):
         yield plain.but(

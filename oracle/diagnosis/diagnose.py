@@ -9,6 +9,7 @@ from ..bounds.contracts import ALLOWANCES
 from ..isolation.sandbox import OutOfTime, Wait
 from ..model.case import Case
 from ..model.geometry import work
+from .accounts import account_of, best_account
 from .causes import lost_term, with_cause
 from .examiner import Examiner, Failure, Passed, Result
 from .explain import finding_of
@@ -42,6 +43,7 @@ class Diagnosis:
         origin, is_smallest = failure, False
         notes: list[str] = []
         cures: dict[str, str] = {}
+        account = None
         capability = self.examine.capability(failure.case)
         with suppress(OutOfTime):
             failure = origin = self._confirmed(failure, notes)
@@ -63,8 +65,11 @@ class Diagnosis:
                     failure = with_cause(replace(failure, cause=None), self.failing)
                 cures.update(self._cures(failure))
                 notes += self._remarks(failure)
+                account = best_account(failure, origin, self.failing)
         traits = capability.traits_of(failure.case)
-        finding = finding_of(failure, self.backend, traits=traits, cures=cures, notes=notes, origin=origin)
+        finding = finding_of(
+            failure, self.backend, traits=traits, cures=cures, notes=notes, origin=origin, account=account
+        )
         return replace(finding, is_smallest=is_smallest and failure.kind not in ("unstable", "hang")), failure
 
     def describe(self, failure: Failure) -> Finding:
@@ -73,7 +78,9 @@ class Diagnosis:
         is_cured = is_guarded and isinstance(self.run(failure.case.but(placement="roomy")), Passed)
         cause = with_cause(failure, self.failing).cause if failure.kind == "wrong" else failure.cause
         cures = {"guard": failure.case.operation.traits["guard"].passes} if is_cured else {}
-        return finding_of(replace(failure, cause=cause), self.backend, cures=cures)
+        return finding_of(
+            replace(failure, cause=cause), self.backend, cures=cures, account=account_of(failure)
+        )
 
     def _shrink_deadline(self, failure: Failure) -> float:
         is_slow = not self._sandbox.restarts_cheaply or work(failure.case.problem) > _LARGE_WORK

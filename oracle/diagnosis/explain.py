@@ -20,6 +20,7 @@ def finding_of(
     cures: Mapping[str, str] | None = None,
     notes: Sequence[str] = (),
     origin: Failure | None = None,
+    account: str | None = None,
 ) -> Finding:
     """`origin` is the failure before shrinking. `cures` says, by trait, which change was seen to pass."""
     case, kind, cause, cures, origin = (
@@ -42,6 +43,8 @@ def finding_of(
         lines.append(f"it follows a call that differs only in this: {case['changed']}")
     if failure.wrong is not None and kind in ("wrong", "unstable"):
         lines += _whereabouts(failure, origin)
+    if account and kind in ("wrong", "precision"):
+        lines.append(account)
     if cures:
         lines.append(f"it passes {'; '.join(cures.values())}")
     declarations = [
@@ -76,8 +79,6 @@ def _whereabouts(failure: Failure, origin: Failure) -> list[str]:
     lines = [f"where: {where}"] * bool(where) + [f"where, before shrinking: {first}"] * (
         first not in (None, where)
     )
-    if failure.judge and (explain := failure.case.operation.explain):
-        lines += filter(None, [explain(failure.judge.call, failure.result, failure.wrong)])
     if failure.values.itemsize > 1 and failure.case["special"] not in ("nan_bits", "scattered"):
         bits = failure.values.view(f"u{failure.values.itemsize}")[failure.wrong]
         if (bits == np.iinfo(bits.dtype).max).all():

@@ -13,6 +13,7 @@ from .data import Operands
 from .description import Description, Operand
 from .formats import dtype_of
 from .geometry import Axes
+from .lookalikes import lookalikes
 from .narrowing import narrowed
 from .words import word_of
 
@@ -58,6 +59,7 @@ def assemble(description: Description) -> Operation:
         dtypes=description.dtypes,
         call_of=partial(call_of, description, geometry),
         explain=description.explain,
+        lookalikes=partial(lookalikes, description),
     )
 
 
@@ -78,6 +80,7 @@ def _switch(operand: Operand) -> Setting:
 def _option(description: Description, geometry: Axes, name: str) -> Setting:
     """A case holds the word for each value."""
     words = [word_of(each) for each in description.options[name]]
+    default = word_of(description.defaults[name])
 
     def draw(choose: Choices, _: Draft, capability: Capability) -> str:
         return choose.pick(narrowed(capability, name) or words)
@@ -90,12 +93,13 @@ def _option(description: Description, geometry: Axes, name: str) -> Setting:
 
     return Setting(
         name,
-        word_of(description.defaults[name]),
+        default,
         dict.fromkeys(words, 1),
         role="gate" if name in description.unspoken else "option",
         also=None,
         draw=draw,
         fit=fit,
         describe=word_of,
+        built_in=lambda capability: next(iter(narrowed(capability, name)), default),
         traits=(resets(name, f"with {name}={words[0]}", name, words[0]),),
     )

@@ -65,8 +65,12 @@ class _Checked(Bound):
         self._derived, self._description = derived, bounds.description
 
     def admissible(self, contract: Contract) -> list[Admissible]:
+        conventions = self._description.conventions
         with self._explained():
-            return self._derived.admissible(contract)
+            allowed = self._derived.admissible(contract.difference(conventions))
+        for name in filter(contract.__contains__, conventions):
+            allowed = conventions[name](self.call, allowed)
+        return allowed
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -78,11 +82,11 @@ class _Checked(Bound):
             raise failure(self._description, self.call, error) from error
 
     def allowances(self) -> set[str]:
-        return self._derived.allowances()
+        return self._derived.allowances() | self._description.conventions.keys()
 
     def is_too_wide(self, contract: Contract) -> bool:
         with self._explained():
-            return self._derived.is_too_wide(contract)
+            return self._derived.is_too_wide(contract.difference(self._description.conventions))
 
     def relative_errors(self, got: Any, allowed: Admissible) -> Any:
         # On extreme data, a result that underflows takes the whole of its radius, which tells nothing.

@@ -58,6 +58,7 @@ class Operands:
             for each in self._varied
             if not (each.holds.finite or each.holds.positive or each.holds.between)
         ]
+        self._never_infinite = {each.name for each in self._varied if not each.holds.infinite}
 
     def data(self) -> Data:
         own = tuple(self._description.data)
@@ -112,7 +113,10 @@ class Operands:
             draft["special_in"],
         )
         is_taken = target in self._unbounded and is_given(capability.operation, target, draft)
-        return special if is_allowed and is_taken else None
+        if not (special and is_allowed and is_taken):
+            return None
+        is_infinite = not special.startswith(("nan", "zero"))
+        return "nan" if is_infinite and target in self._never_infinite else special
 
     def _variants(self, case: Case) -> Iterator[Case]:
         plain = case.but({f"{each.name}.values": None for each in self._varied}, data="random", special=None)

@@ -11,6 +11,7 @@ from ..errors import GateError
 from .signature import BATCH, BATCH_AXES, Axis, Term
 
 if TYPE_CHECKING:
+    from ..bounds.bound import Admissible
     from ..model.call import Call
     from .data import Draw
 
@@ -27,6 +28,7 @@ class Input:
     length: as `index`, but the values are counts, from 1 to the whole.
     sometimes: values that take the place of others in some cases, such as a label that is ignored.
     finite: it holds no NaN, infinity or lowest finite value.
+    infinite: False leaves out the last two, but not NaN.
     broadcast: any of its axes may have size 1; or only those named, as in "... heads".
     gradient: False leaves it out of the results of `.backward`.
     fill: a function from a `Draw` and a shape to the values, in place of the gate's own.
@@ -41,6 +43,7 @@ class Input:
     length: str = ""
     sometimes: tuple[float, ...] = ()
     finite: bool = False
+    infinite: bool = True
     broadcast: bool | str = False
     gradient: bool = True
     fill: "Callable[[Draw, Shape], Array] | None" = None
@@ -118,6 +121,10 @@ class Description:
     data: "Mapping[str, Callable[[Draw], None]]" = field(default_factory=dict)
     finish: "Callable[[Draw], None] | None" = None
     explain: "Callable[[Call, Any, Array], str | None] | None" = None
+    # For a contract's name: from a call and what its outputs may be, to what they may be under it.
+    conventions: "Mapping[str, Callable[[Call, list[Admissible]], list[Admissible]]]" = field(
+        default_factory=dict
+    )
 
     @cached_property
     def terms(self) -> dict[str, Term]:

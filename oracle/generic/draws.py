@@ -13,7 +13,8 @@ Cost = Callable[[Sizes], int]
 _TILES = (4, 8, 16, 16, 32, 32, 64, 64, 96, 128, 128)
 _POWERS = (192, 256, 256, 384, 512, 1024, 2048, 4096)
 _BUDGETS = {6_000: 62, 40_000: 32, 250_000: 6}  # in elements
-_FEW_CHOICES, _SEVERAL_TILES_PERCENT = 16, 20
+_STRETCHED_BUDGET = 120_000
+_FEW_CHOICES = 16
 _LONG, _LONGEST = 4096, 2**17
 
 
@@ -32,14 +33,17 @@ def usual(choose: Choices, allowed: Allowed, tiling: Tiling, cost: Cost, effort:
     likely = names + 2 * [name for name in names if name in tiling.inner]
     kept = {choose.pick(likely) for _ in range(2)} if names else set()
     budget = choose.weighted(_BUDGETS) * effort
-    if tiling.pairs and choose.chance(_SEVERAL_TILES_PERCENT):
-        kept, budget = {*choose.pick(tiling.pairs)} & allowed.keys(), max(_BUDGETS) * effort / 2
-        for name in sorted(kept):
-            size = choose.near((64, 128, 128, 192, 256)) if choose.chance(50) else choose.between(65, 290)
-            sizes[name] = _at_most(allowed[name], size)
+    if stretched := _stretched(choose, allowed, tiling):
+        sizes, kept, budget = sizes | stretched, {*stretched}, _STRETCHED_BUDGET * effort
     while cost(sizes) > budget:
         # The narrowest sizes are spared for as long as possible: at 1, an axis tests nothing.
-        for floor, spared in ((3, kept), (130, set()), (2, kept), (1, kept), (1, set())):
+        for floor, spared in (
+            (3, kept),
+            (130, kept if stretched else set()),
+            (2, kept),
+            (1, kept),
+            (1, set()),
+        ):
             if larger := [
                 key for key in names if sizes[key] > max(floor, allowed[key][0]) and key not in spared
             ]:
@@ -50,6 +54,23 @@ def usual(choose: Choices, allowed: Allowed, tiling: Tiling, cost: Cost, effort:
         else:
             break
     return sizes
+
+
+def _stretched(choose: Choices, allowed: Allowed, tiling: Tiling) -> Sizes:
+    """Several tiles along two axes, or thousands along one: the loops of real calls, at little cost."""
+    lengthy = [name for name in tiling.inner if name in allowed and allowed[name][-1] >= _LONG]
+    match choose.weighted({None: 66, "tiles": 18 * bool(tiling.pairs), "long": 16 * bool(lengthy)}):
+        case "tiles":
+            sizes = {
+                name: choose.near((64, 128, 128, 192, 256)) if choose.chance(50) else choose.between(65, 290)
+                for name in choose.pick(tiling.pairs)
+            }
+        case "long":
+            size = choose.near((1024, 2048, 4096)) if choose.chance(25) else choose.between(1025, 5000)
+            sizes = {choose.pick(lengthy): size}
+        case _:
+            sizes = {}
+    return {name: _at_most(allowed[name], size) for name, size in sizes.items() if name in allowed}
 
 
 def _size(choose: Choices, allowed: Sequence[int], is_inner: bool) -> int:

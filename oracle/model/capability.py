@@ -45,7 +45,9 @@ class Capability:
     @cached_property
     def layouts(self) -> tuple[str, ...]:
         declared = self.allowed("layout")
-        return () if "any" in declared else tuple(DECLARED_LAYOUTS[name] for name in declared)
+        return (
+            () if {"any", "dense_rows"} & {*declared} else tuple(DECLARED_LAYOUTS[name] for name in declared)
+        )
 
     @property
     def device(self) -> str:
@@ -68,7 +70,7 @@ class Capability:
         draft["dtype"] = case.dtype if case.dtype in self.dtypes else self.dtypes[0]
         for name, setting in op.settings.items():
             if setting.role != "gate" and name not in self.named:
-                draft[name] = setting.default
+                draft[name] = setting.built_in(self) if setting.built_in else setting.default
             elif setting.fit:
                 draft[name] = setting.fit(draft[name], draft, self)
         return case if draft == case.draft else Case.of(op, draft)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ...problems.limits import MAX_THREADS
 from .choices import Choices
-from .layouts import LAYOUTS, REPEATING
+from .layouts import LAYOUTS, MATRIX_LAYOUTS, REPEATING
 from .setting import Draft, Setting, Trait, flag, resets
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ _THREADS = {
 }  # fmt: skip
 _TEAMS = {None: 40, 1: 10, 2: 14, 3: 14, 4: 8, 5: 3, 7: 6, 8: 3, 16: 1, 27: 1}
 _LAYOUTS = dict(zip(LAYOUTS, (30, 24, 4, 4, 9, 8, 6, 6, 3, 4, 2), strict=True))
+_WITH_DENSE_ROWS = {name: name for name in ("first", "swapped", "broadcast")} | {"uniform": "broadcast"}
 
 OUT = flag(
     "out", 50, "without out=", "extra",
@@ -31,7 +32,7 @@ THREADS = Setting(
 )  # fmt: skip
 
 
-def layout_setting(name: str, tensor: "Tensor") -> Setting:
+def layout_setting(name: str, tensor: "Tensor", has_matrices: bool) -> Setting:
     def fit(layout: str, draft: Draft, capability: "Capability") -> str:
         op = capability.operation
         if not is_given(op, name, draft):
@@ -39,6 +40,8 @@ def layout_setting(name: str, tensor: "Tensor") -> Setting:
         if allowed := capability.layouts:  # a function that takes several gets all its tensors in one of them
             layout = draft[f"{op.positional[0]}.layout"]
             layout = layout if layout in allowed else allowed[0]
+        if "dense_rows" in capability.allowed("layout"):
+            layout = _WITH_DENSE_ROWS.get(layout, "sliced") if tensor.shape(draft["problem"])[1:] else "first"
         if layout in REPEATING and (name == "out" or tensor.is_structured):
             return "first"
         if layout == "far" and capability.device != "cpu":
@@ -47,13 +50,14 @@ def layout_setting(name: str, tensor: "Tensor") -> Setting:
             return "stepped"
         rank = 1 if draft.get(name) == "per_channel" else len(tensor.shape(draft["problem"]))
         is_plain = rank == 1 and name != "out" and layout not in ("stepped", "reversed", *REPEATING)
-        return "first" if is_plain or (layout == "last" and rank == 2) else layout
+        return "first" if is_plain or (layout in ("last", "swapped") and rank == 2) else layout
 
     declaration = 'layout="contiguous"' * (not tensor.is_structured and name != "out")
     plain = resets(
         f"{name} layout", f"when {name} is contiguous", f"{name}.layout", "first", declaration=declaration
     )
-    return Setting(f"{name}.layout", "first", _LAYOUTS, fit=fit, traits=(plain,))
+    odds = _LAYOUTS | dict.fromkeys(MATRIX_LAYOUTS * has_matrices, 10)
+    return Setting(f"{name}.layout", "first", odds, fit=fit, traits=(plain,))
 
 
 def is_given(op: "Operation", tensor: str, draft: Draft) -> bool:

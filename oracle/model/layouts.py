@@ -15,6 +15,8 @@ _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE, which P
 DENSE = ("first", "last", "rsck", "fortran")
 REPEATING = ("broadcast", "uniform")  # stride 0 on the first axis, or on all
 LAYOUTS = (*DENSE, "sliced", "sliced_last", "stepped", "reversed", "far", *REPEATING)
+# Of batched matrices: the last two axes exchanged; or the two before the last, as heads and tokens often are.
+MATRIX_LAYOUTS = ("transposed", "swapped")
 
 
 def repeat_as(layout: str, array: Array) -> Array:
@@ -67,6 +69,8 @@ def _strides(layout: str, shape: Shape) -> list[int]:
         "last": axes[:1] + axes[2:] + axes[1:2],
         "rsck": axes[2:] + axes[1::-1],
         "fortran": axes[::-1],
+        "transposed": axes[:-2] + axes[:-3:-1],
+        "swapped": axes[:-3] + axes[-3:-1][::-1] + axes[-1:],
     }.get(layout.removeprefix("sliced_"), axes)
     strides, step = [0] * len(shape), 2 if layout == "stepped" else 1
     for axis in reversed(outermost_first):

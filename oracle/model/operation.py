@@ -71,6 +71,7 @@ class Operation:
     # These are for an operation that has a signature.
     call_of: Callable[..., "Call"] | None = None  # from the operation, a caller's arrays and its keywords
     explain: Callable[["Call", Any, Array], str | None] | None = None  # from a result and its wrong values
+    lookalikes: Callable[["Call"], Iterable[tuple[str, "Call"]]] = lambda _: ()  # that a bug may compute
 
     def __post_init__(self) -> None:
         name = Name(self.name)
@@ -102,7 +103,7 @@ class Operation:
     @cached_property
     def settings(self) -> dict[str, Setting]:
         """Each is drawn and fitted after those before it."""
-        layouts = [layout_setting(name, tensor) for name, tensor in self.tensors.items()]
+        layouts = [layout_setting(name, tensor, self.has_signature) for name, tensor in self.tensors.items()]
         every = (*self.options, OUT, THREADS, *self.data.settings, *layouts, *call_settings(self))
         return {each.name: each for each in every}
 

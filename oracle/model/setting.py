@@ -47,6 +47,8 @@ class Setting:
     fit: Callable[[Any, Draft, "Capability"], Any] | None = None  # to earlier settings and to a declaration
     describe: Callable[[Any], Any] = lambda value: value  # from what a caller or a list gives
     traits: tuple[Trait, ...] = ()
+    # Its value in a function that lacks the parameter, where a declaration may give another than the default.
+    built_in: Callable[["Capability"], Any] | None = None
 
     def read(self, text: str) -> Any:
         is_number = len(text) < 21 and text.isascii() and text.removeprefix("-").isdecimal()

@@ -8,6 +8,7 @@ from ..generic.data import Draw
 from ..generic.description import Input
 from ..generic.values import integers
 from ..model.formats import finfo
+from .attention_keys import sees_no_key
 
 _LEAD = 200  # of one score over the rest, whose weights are then 0 in float32
 
@@ -56,6 +57,7 @@ def _telling_keys(draw: Draw, shape: tuple[int, ...]) -> np.ndarray:
 
 def finish(draw: Draw) -> None:
     _hide_keys(draw)
+    _confine_nan(draw)
     if "lengths" in draw.arrays:
         # A cache holds anything past a sequence's end.
         stale = draw.stream.pick((np.nan, np.nan, np.inf, 1000.0))
@@ -64,6 +66,16 @@ def finish(draw: Draw) -> None:
             draw.arrays[name] = np.where(
                 is_past[:, None, :, None], stale, draw.arrays[name].astype(np.float32)
             )
+
+
+def _confine_nan(draw: Draw) -> None:
+    """Whether NaN that is hidden spreads depends on which tiles a kernel skips, so none is left there."""
+    arrays, options = draw.arrays, draw.options
+    with np.errstate(invalid="ignore"):
+        if (is_nan := np.isnan(arrays["q"])).any():
+            arrays["q"][is_nan & sees_no_key(arrays | options)[..., None]] = 1
+        for name in ("k", "v") * bool("mask" in arrays or options["causal"] or options["window"]):
+            arrays[name][np.isnan(arrays[name])] = 1
 
 
 def _hide_keys(draw: Draw) -> None:

@@ -1,4 +1,4 @@
-"""Saying what a wrong attention computed instead. A hint never changes a verdict."""
+"""Saying what a wrong attention computed instead."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,42 +6,58 @@ from typing import Any
 import numpy as np
 
 from ... import reference
-from ...problems import Array
+from ...problems import Array, dtype_name
 from ..model.call import Call
+from .attention_keys import arguments_of
+from .hints import accounts_for, first_output, first_row
 
-_CLOSER = 16  # an account must miss the result by this many times less than the reference does
+_MOST_SCORES = 2**21  # that a guess may hold at once
+_LEAST_VALUES = 4  # fewer could match a guess by chance
 
 
 @np.errstate(all="ignore")
 def explain(call: Call, result: Any, wrong: Array) -> str | None:
-    got = np.asarray(result[0] if isinstance(result, tuple) else result).astype(np.float64)
-    if got.shape != wrong.shape or got.ndim != 4:  # the log-sum-exp is what is wrong
+    if (got := first_output(result, wrong)) is None or got.size < _LEAST_VALUES:
         return None
-    names = ("scale", "causal", "align", "window", "softcap")
-    given: dict[str, Any] = call.arrays | {name: call.options[name] for name in names if name in call.options}
+    given = arguments_of(call)
     right = np.asarray(reference.attention(**given))
-    for change, says in _conventions(given):
-        if _accounts_for(np.ravel(reference.attention(**given | change)), got.ravel(), right.ravel()):
-            return f"the result is as if {says}"
-    return _ignored_key(given, got, right, tuple(np.argwhere(wrong)[0][:3]))
+    for change, says in _guesses(given):
+        if accounts_for(np.ravel(reference.attention(**given | change)), got.ravel(), right.ravel()):
+            return says
+    return _ignored_key(given, got, right, first_row(wrong))
 
 
-def _accounts_for(guess: Array, got: Array, right: Array) -> Array:
-    """Along the last axis."""
-    accounts: Array = np.abs(guess - got).max(-1) * _CLOSER < np.abs(right - got).max(-1)
-    return accounts
-
-
-def _conventions(given: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
-    other = "top_left" if given.get("align") == "bottom_right" else "bottom_right"
-    yield {"align": other}, f"the queries were aligned {other.replace('_', '-')}"
-    for name in ("causal", "window", "softcap", "scale", "mask", "lengths"):
-        if given.get(name) is not None:
-            yield {name: None}, f"{name} were not given"
-    heads, kv_heads = given["q"].shape[1], given["k"].shape[1]
+def _guesses(given: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    q, k = given["q"], given["k"]
+    heads, kv_heads = q.shape[1], k.shape[1]
     if 1 < kv_heads < heads:
         in_turn = np.arange(heads) % kv_heads
-        yield {name: given[name][:, in_turn] for name in ("k", "v")}, "head h used KV head h % (KV heads)"
+        says = f"query head h uses KV head h % {kv_heads}, not h // {heads // kv_heads}"
+        yield {name: given[name][:, in_turn] for name in ("k", "v")}, says
+    if q.itemsize == 2 and q[..., 0].size * k.shape[2] <= _MOST_SCORES:
+        for scores in _narrow_scores(given):
+            yield _with_scores(given, scores), f"scores are rounded to {dtype_name(q.dtype)}"
+
+
+def _narrow_scores(given: dict[str, Any]) -> Iterator[Array]:
+    """Rounded before the scale, after it, or both."""
+    q, k = given["q"], given["k"]
+    scale = q.shape[3] ** -0.5 if given.get("scale") is None else given["scale"]
+    dots = q.astype(np.float64) @ k.astype(np.float64).repeat(q.shape[1] // k.shape[1], 1).mT
+
+    def narrow(x: Array) -> Array:
+        return x.astype(q.dtype).astype(np.float64)
+
+    yield from (narrow(dots * scale), narrow(dots) * scale, narrow(narrow(dots) * scale))
+
+
+def _with_scores(given: dict[str, Any], scores: Array) -> dict[str, Any]:
+    """With queries of 0, an added mask is the whole score."""
+    if cap := given.get("softcap"):
+        scores = cap * np.tanh(scores / cap)
+    mask = given.get("mask", np.array(True))
+    mask = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(np.float64)
+    return {"q": np.zeros_like(given["q"]), "mask": mask}
 
 
 def _ignored_key(given: dict[str, Any], got: Array, right: Array, row: tuple[int, ...]) -> str | None:
@@ -53,7 +69,7 @@ def _ignored_key(given: dict[str, Any], got: Array, right: Array, row: tuple[int
     dy[batch, head, query, 0] = 1
     weights = reference.attention_backward(dy, **given)[2][batch, kv_head, :, :1]
     without = (right[row] - weights * given["v"][batch, kv_head].astype(np.float64)) / (1 - weights)
-    keys = np.flatnonzero(_accounts_for(without, got[row], right[row]))
-    if len(keys) != 1 or got.shape[3] < 4:  # a few values could match by chance
+    keys = np.flatnonzero(accounts_for(without, got[row], right[row]))
+    if len(keys) != 1 or got.shape[3] < _LEAST_VALUES:
         return None
-    return f"query {query} of head {head} is as if it ignored key {keys[0]} of {len(weights)}"
+    return f"row {query} of head {head} ignores key {keys[0]} of {len(weights)}"

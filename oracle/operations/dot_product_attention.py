@@ -9,6 +9,7 @@ from ..generic.declare import operation
 from ..generic.description import Input, Output
 from .attention_data import finish, flat, late, peaked
 from .attention_hints import explain
+from .attention_keys import free_blind_gradients, free_blind_queries, log_sum_in_base_2
 from .saved import saved_inputs
 
 _Q, _K, _V = "batch (heads group) queries d", "batch heads keys d", "batch heads keys dv"
@@ -24,10 +25,9 @@ _OPTIONS = {
     "window": [None] * 2 * len(_WINDOWS) + _WINDOWS,  # mostly none, since one leaves long rows little to do
     "softcap": [None, 5.0, 30.0],
 }
-# Whether NaN or infinity at a hidden key spreads depends on which tiles a kernel skips, so neither is wrong.
+# Right kernels differ on an infinite score, and on how far NaN spreads through a gradient's hidden tiles.
 _FINITE = Input(finite=True)
 _INPUTS = {
-    **dict.fromkeys(("q", "k", "v"), _FINITE),
     "mask": Input(dtype=lambda options: _MASK_TYPES[options["masks"]], broadcast=True, finite=True),
     "lengths": Input(length="keys", sometimes=(0,)),
 }
@@ -43,15 +43,22 @@ _declare = partial(
 attention = _declare(
     f"{_OPERANDS} -> y: {_Y}, lse: {_LSE}",
     options=_OPTIONS | {"return_lse": [False, True]},
-    inputs=_INPUTS,
+    inputs=_INPUTS | dict.fromkeys(("q", "k", "v"), Input(infinite=False)),
     outputs={"lse": Output(dtype="f32", option="return_lse")},
     explain=explain,
 )(reference.attention)
 attention_backward = _declare(
     f"{_Y}, {_OPERANDS}, y: {_Y}, lse: {_LSE} -> dq: {_Q}, dk: {_K}, dv: {_V}",
     options=_OPTIONS,
-    inputs=_INPUTS | {"dy": _FINITE} | saved_inputs("attention"),
+    inputs=_INPUTS | dict.fromkeys(("dy", "q", "k", "v"), _FINITE) | saved_inputs("attention"),
 )(reference.attention_backward)
+
+attention.description = replace(
+    attention.description, conventions={"lse_base_2": log_sum_in_base_2, "blind_queries": free_blind_queries}
+)
+attention_backward.description = replace(
+    attention_backward.description, conventions={"blind_queries": free_blind_gradients}
+)
 
 # Large cases mostly take the data that shows most. In a long row, random data hides a lost key.
 for _each in (attention, attention_backward):

@@ -1,13 +1,17 @@
 """Layer norm and RMS norm over the last axis, and their gradients."""
 
+from functools import partial
+
 from ... import reference
 from ..generic.declare import operation
+from .row_hints import explain_norm
 from .saved import saved_inputs
 
 _OPTIONS = {"eps": [1e-5, 1e-6, 1e-12, 1e-3]}
+_forward = partial(operation, options=_OPTIONS, explain=explain_norm)
 
-layer_norm = operation("... width, width, width -> ... width", options=_OPTIONS)(reference.layer_norm)
-rms_norm = operation("... width, width -> ... width", options=_OPTIONS)(reference.rms_norm)
+layer_norm = _forward("... width, width, width -> ... width")(reference.layer_norm)
+rms_norm = _forward("... width, width -> ... width")(reference.rms_norm)
 
 layer_norm_backward = operation(
     "... width, ... width, width, width, mean: ..., rstd: ... -> dx: ... width, dw: width, dbias: width",

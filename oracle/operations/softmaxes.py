@@ -9,6 +9,7 @@ from ...problems import Array
 from ..generic.data import Draw
 from ..generic.declare import operation
 from ..generic.description import Input
+from .row_hints import explain_softmax
 from .saved import saved_inputs
 
 _FORWARD = "... width -> ... width"
@@ -41,8 +42,8 @@ def _peaked(draw: Draw) -> None:
 
 _declare = partial(operation, data={"masked": _masked, "peaked": _peaked})
 
-softmax = _declare(_FORWARD)(reference.softmax)
-log_softmax = _declare(_FORWARD)(reference.log_softmax)
+softmax = _declare(_FORWARD, explain=explain_softmax)(reference.softmax)
+log_softmax = _declare(_FORWARD, explain=explain_softmax)(reference.log_softmax)
 cross_entropy = _declare("... classes, ... -> ...", inputs=_LABELS)(reference.cross_entropy)
 
 softmax_backward = _declare(_BACKWARD, inputs=saved_inputs("softmax"))(reference.softmax_backward)

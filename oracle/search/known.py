@@ -122,7 +122,7 @@ def _add(table: Any, known: Known) -> None:
     if isinstance(table, _Accept):
         check_contract(table.contract)
         list(map(operation, _ops_named(table)))
-        for op in _ops_named(table) if table.op is not None else (*OPERATIONS, EVERY_OP):
+        for op in _ops_named(table) if table.op is not None else (EVERY_OP,):
             known.accepted.setdefault(op, []).append(table.contract)
         return
     case = Case.parse(table.case)

@@ -10,6 +10,7 @@ import pytest
 from corpus import backends, campaigns, comparison
 from corpus.faults import FAULTS
 from corpus.kernels import RIGHT_KERNELS
+from corpus.verdicts import ask_gate, table
 from kernelgate.oracle import build
 
 ROOT = Path(__file__).parents[2]
@@ -36,7 +37,7 @@ def turn():
     return 0
 
 
-@pytest.mark.parametrize("name", list(FAULTS)[turn() % SHARES :: SHARES])
+@pytest.mark.parametrize("name", list(backends.FAULTS)[turn() % SHARES :: SHARES])
 def test_gate_catches_this_commits_share(name):
     hunt = campaigns.hunt(name, seed=0, cases=DEFAULT_CASES)
     assert hunt.caught, str(hunt)
@@ -58,8 +59,9 @@ def test_gate_passes_a_right_kernel(name):
 
 def test_comparison_counts_each_checker():
     name = "tail_store_runs_past_output"
-    verdicts = comparison.ask_gate([name], seed=0) + comparison.ask_rivals(name, seed=0)
-    header, _, stray, total, _ = comparison.table(verdicts).splitlines()
+    verdicts = ask_gate([name], 0, comparison.gate_cases, comparison.controls)
+    verdicts += comparison.ask_rivals(name, seed=0)
+    header, _, stray, total, _ = table(verdicts, comparison.CHECKERS).splitlines()
     assert (
         header
         == "| Class | Of | kernelgate | assert_close | allclose 1e-2 | benchdnn | TOSA | MIOpen | ggml |"
@@ -74,9 +76,9 @@ def test_comparison_leaves_out_real_sizes_and_sequences():
 
 
 def test_gate_gets_each_witness_unchanged():
-    for fault in FAULTS.values():
+    for name, fault in FAULTS.items():
         call = fault.witness
-        case = next(iter(comparison.gate_cases(call, comparison.Capability.complete(call.op), seed=0)))
+        case = next(iter(comparison.gate_cases(name, comparison.Capability.complete(call.op), seed=0)))
         assert case.problem == call.problem or call.op == "conv_backward_bias"
         assert case.dtype == call.dtype
         for option in ("threads", "activation", "add", "return_indices", "return_mask", "x_zero_point"):

@@ -1,0 +1,201 @@
+"""The built-in operations that have a signature."""
+
+import subprocess
+import sys
+from random import Random
+
+import numpy as np
+import pytest
+
+import kernelgate
+from corpus.transformers import FAULTS, OPERATIONS, RIGHT_KERNELS
+from kernelgate import assert_correct, reference
+from kernelgate.oracle import Case, GateError, build
+from kernelgate.oracle.bounds.contracts import STRICT
+from kernelgate.oracle.bounds.judge import Judge
+from kernelgate.oracle.cases.grammar import draw_case
+from kernelgate.oracle.cases.kernels import kernels_of
+from kernelgate.oracle.cases.signature import capability_of
+from kernelgate.oracle.diagnosis.accounts import account_of
+from kernelgate.oracle.diagnosis.examiner import judged
+from kernelgate.oracle.model.choices import Choices
+from kernelgate.oracle.model.registry import DEFERRED
+
+
+def verdict(kernel, case):
+    trial = build(case)
+    return trial.judge(getattr(kernel(), trial.call.operation.name)(*trial.arrays, **trial.options))
+
+
+def test_the_corpus_covers_each():
+    assert {*DEFERRED} == {*OPERATIONS}
+
+
+def test_a_backend_without_them_does_not_load_them():
+    program = (
+        "import sys, kernelgate.oracle.search.run, kernelgate.optimized as backend;"
+        "from kernelgate.oracle.cases.kernels import kernels_of;"
+        "from kernelgate.oracle.model.registry import DEFERRED;"
+        "assert kernels_of(backend) and not sys.modules.keys() & DEFERRED.values()"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("op", OPERATIONS)
+def test_right_kernels_pass(op):
+    capability = capability_of(op, getattr(RIGHT_KERNELS["flash"](), op))
+    for seed, kernel in enumerate(RIGHT_KERNELS.values()):
+        case = draw_case(Choices(Random(seed).randrange), capability, capability.dtypes)
+        assert verdict(kernel, case) is None, case
+
+
+@pytest.mark.parametrize("data", ["flat", "peaked"])
+def test_each_probe_shows_one_lost_key_of_many(data):
+    case = f"kg1:attention:bf16:batch=1,heads=1,group=1,queries=16,d=16,keys=1537,dv=16:data={data}"
+    assert verdict(RIGHT_KERNELS["flash"], case) is None
+    assert verdict(FAULTS["lone_last_key_lost"].kernel, case) is not None
+
+
+HEADS = "batch=1,heads=2,group=2,queries=4,d=8"
+
+
+def account(function, text):
+    trial = build(text)
+    result = function(*trial.arrays, **trial.options)
+    return account_of(judged(Case.parse(text), Judge(trial.call), result, STRICT))
+
+
+@pytest.mark.parametrize(
+    ("fault", "case", "says"),
+    [
+        ("lone_last_key_lost", f"f32:{HEADS},keys=1537,dv=16:data=flat:seed=1", "ignores key 1536 of 1537"),
+        ("causal_always_bottom_right", f"f32:{HEADS},keys=9,dv=16:causal=True", "align were 'bottom_right'"),
+        ("groups_interleaved", f"f32:{HEADS},keys=9,dv=16", "uses KV head h % 2, not h // 2"),
+        ("scores_in_storage", f"bf16:{HEADS},keys=9,dv=16:q.values=x32", "scores are rounded to bf16"),
+        (
+            "variance_from_raw_moments",
+            "f32:width=64:x.values=plus1e3",
+            "loses its digits when the mean is large",
+        ),
+        ("sample_variance", "f32:width=64", "divided by the width less one"),
+        ("epsilon_outside_root", "f32:width=64:x.values=div32", "eps were added outside the root"),
+        ("maximum_not_subtracted", "f32:width=9:x.values=plus100", "exp overflows"),
+        ("gelu_always_approximate", "f32:m=5,k=5,n=5:activation=gelu", "activation were 'gelu_tanh'"),
+    ],
+)
+def test_a_mistake_is_named(fault, case, says):
+    op = FAULTS[fault].witness.op
+    assert says in account(getattr(FAULTS[fault].kernel(), op), f"kg1:{op}:{case}")
+
+
+def test_a_lost_element_of_a_softmax_is_named():
+    def softmax(x):
+        return np.exp(x) / np.exp(x[:-1]).sum()
+
+    assert "left out element 8 of 9" in account(softmax, "kg1:softmax:f32:width=9")
+
+
+def test_no_account_is_given_of_noise():
+    def attention(q, k, v, **options):
+        return np.random.default_rng(0).standard_normal((1, 4, 4, 16), np.float32)
+
+    assert account(attention, f"kg1:attention:f32:{HEADS},keys=9,dv=16:causal=True") is None
+
+
+def test_conventions_change_only_what_they_name():
+    text = f"kg1:attention:f32:{HEADS},keys=2,dv=3:causal=True:align=bottom_right:return_lse=True"
+    strict, blind, base_2 = (build(text, name) for name in ("strict", "blind_queries", "lse_base_2"))
+    y, lse = RIGHT_KERNELS["online"]().attention(*strict.arrays, **strict.options)
+    in_bits = lse * np.float32(np.log2(np.e))
+    assert (base_2.judge((y, in_bits)), strict.judge((y, lse))) == (None, None)
+    assert base_2.judge((y, lse))
+    assert strict.judge((y, in_bits))
+    y[:, :, :2], lse[:, :, :2] = np.nan, np.inf
+    assert strict.judge((y, lse))
+    assert blind.judge((y, lse)) is None
+    y[:, :, 2] = np.nan
+    assert blind.judge((y, lse))
+
+
+def drawn(op, function, count):
+    capability, choose = capability_of(op, function), Choices(Random(0).randrange)
+    return [draw_case(choose, capability, capability.dtypes) for _ in range(count)]
+
+
+def test_a_kernel_may_have_an_option_built_in():
+    flash = kernelgate.supports(causal=True, align="bottom_right")(lambda q, k, v: None)
+    options = [case.call().options for case in drawn("attention", flash, 9)]
+    assert {(each["causal"], each["align"]) for each in options} == {(True, "bottom_right")}
+    with pytest.raises(GateError, match="eps several values"):
+        capability_of("rms_norm", kernelgate.supports(eps=[1e-5, 1e-6])(lambda x, w: None))
+
+
+def test_dense_rows_vary_every_stride_but_the_last():
+    kernel = kernelgate.supports(layout="dense_rows", keys=range(1, 9), queries=3)(lambda q, k, v: None)
+    every = drawn("attention", kernel, 60)
+    assert {array.strides[-1] // array.itemsize for case in every for array in build(case).arrays} == {1}
+    assert {case["q.layout"] for case in every} == {"first", "sliced", "swapped", "broadcast"}
+
+
+def test_attention_that_swallows_nan_fails():
+    kernel = RIGHT_KERNELS["online"]()
+    for name in "qkv":
+        trial = build(f"kg1:attention:f32:{HEADS},keys=9,dv=3:special=nan:special_in={name}")
+        y = kernel.attention(*trial.arrays, **trial.options)
+        assert trial.judge(y) is None
+        assert trial.judge(np.nan_to_num(y))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "kg1:softmax_backward:f32:axis0=32,axis1=1,axis2=2,width=194:x.values=x32:seed=10398",
+        "kg1:rms_norm_backward:f32:axis0=146,axis1=3,width=3:eps=1e-06:dy.values=rows:special=lowest_block"
+        ":special_in=dy:seed=1491",
+    ],
+)
+def test_a_distributed_factor_may_underflow_or_overflow(case):
+    assert verdict(RIGHT_KERNELS["two_pass"], case) is None
+
+
+def test_saved_results_go_to_a_kernel_that_names_them():
+    def layer_norm_backward(dy, x, w, *, eps, mean, rstd):
+        assert mean.shape == rstd.shape == (3,)
+        unit, g = (x - mean[:, None]) * rstd[:, None], dy * w
+        dx = (g - g.mean(-1, keepdims=True) - unit * (g * unit).mean(-1, keepdims=True)) * rstd[:, None]
+        return dx, (dy * unit).sum(0), dy.sum(0)
+
+    trial = build("kg1:layer_norm_backward:f32:axis0=3,width=40:eps=0.001:mean=1:rstd=1")
+    assert trial.judge(layer_norm_backward(*trial.arrays, **trial.options)) is None
+
+
+def test_assert_correct_takes_the_name():
+    x = np.random.default_rng(0).standard_normal((4, 50), np.float32)
+    y = reference.softmax(x).astype(np.float32)
+    assert_correct(y, "softmax", x)
+    with pytest.raises(AssertionError, match="values wrong"):
+        assert_correct(y * np.float32(1.001), "softmax", x)
+
+
+def test_verify_checks_a_function_by_its_name(tmp_path):
+    file = tmp_path / "kernel.py"
+    file.write_text(
+        "import numpy as np\n"
+        "def softmax(x):\n"
+        "    e = np.exp(x.astype(np.float32))\n"
+        "    return (e / e.sum(-1, keepdims=True)).astype(x.dtype)\n"
+    )
+    report = kernelgate.verify(file, seed=0, cases=200, jobs=1, saved=None, max_findings=1, shrink=False)
+    assert [str(finding.case).split(":")[1] for finding in report.findings] == ["softmax"]
+
+
+def test_the_reference_of_a_users_operation_is_no_kernel():
+    def softmax(x):
+        return np.exp(x)
+
+    class Backend:
+        own = kernelgate.operation("n -> n")(softmax)
+
+    backend = Backend()
+    backend.softmax = softmax
+    assert kernels_of(backend) == {}
