@@ -5,7 +5,7 @@ import secrets
 import subprocess
 import time as clock
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -15,9 +15,7 @@ from typing import Any
 
 from ...problems.formats import ProblemList
 from ..backends import NAMED
-from ..cases.listed import listed_problem
 from ..diagnosis.examiner import Failure, Passed, Skipped
-from ..diagnosis.extent import passing_cases
 from ..diagnosis.finding import Finding
 from ..errors import GateError
 from ..generic.transport import unpacked
@@ -25,7 +23,7 @@ from ..isolation.pool import Pool, available_cores
 from ..isolation.sandbox import OutOfTime, Sandbox, Source
 from ..model.capability import Capability
 from ..model.case import Case
-from ..model.formats import OPERAND_FORMATS, dtype_names, row_of
+from ..model.formats import OPERAND_FORMATS, row_of
 from ..model.geometry import work
 from ..model.operation import OPERATIONS, Operation, operation
 from ..model.registry import SCOPE, Scope, built_in_names, every_operation, scope
@@ -34,11 +32,13 @@ from .campaign import Campaign, Observer
 from .coverage import account_for_list, account_for_search, left_out
 from .known import KNOWN_FILE, Known, add_known, read_known
 from .listed import Shapes, check_sizes, listed_shards, read_shapes
+from .opening import known_shards, obstacle, opening_shards
 from .report import Report
 from .saved import SAVED_FOLDER, SavedCases
 from .schedule import Schedule
+from .selection import kernels_named, searched_dtypes, selection
 from .session import Job, Session, abandon_sessions, close_sessions
-from .shard import Shard, describe, recheck
+from .shard import describe, recheck
 from .state import StateFile
 
 _CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1600, 10_000, 60.0
@@ -82,7 +82,7 @@ def verify(
     _check_numbers(time=time, cases=cases, jobs=jobs, max_findings=max_findings)
     source, observer = replace(Source.of(backend), is_watched=state is not None), observer or Observer()
     SCOPE.set(kernels := Scope(lambda: offer_of(source, executor)[1]))
-    asked, named_dtypes = _selection(ops, dtypes)
+    asked, named_dtypes = selection(ops, dtypes)
     wanted = named_dtypes or set(OPERAND_FORMATS)
     if shapes is None and (batch_size is not None or allow_skips):
         what = "allowing skips" if allow_skips else "a batch size"
@@ -114,8 +114,8 @@ def verify(
             descriptions = as_completed([executor.submit(describe, job, deadline) for _ in range(slots)])
             capabilities, strays, code, packed = next(descriptions).result()
             kernels.settle(unpacked(packed))
-            asked = _kernels_named(asked, capabilities)
-            searched = _searched(capabilities, asked, wanted, source.label, strays)
+            asked = kernels_named(asked, capabilities)
+            searched = searched_dtypes(capabilities, asked, wanted, source.label, strays)
             if source.label not in NAMED:
                 notes = left_out(capabilities, () if listed else searched, strays)
                 report.notes += [note for note in notes if note not in report.notes]
@@ -138,8 +138,8 @@ def verify(
                     if listed
                     else None
                 )
-                opening = _opening_shards(capabilities, searched, store) if own is None else own
-                for shard in (*_known_shards(capabilities, searched, entries, own), *opening):
+                opening = opening_shards(capabilities, searched, store) if own is None else own
+                for shard in (*known_shards(capabilities, searched, entries, own), *opening):
                     schedule.add(shard)
             campaign = Campaign(
                 job,
@@ -186,9 +186,9 @@ def replay(
         is_borrowed = function and family in built_in_names() and name not in sandbox.capabilities
         case = Case.parse(str(case), family if is_borrowed else None)
         session = Session(Job("", source, 0, read_known(known, source.label), shrinks=False), sandbox)
-        if len(kernels := _kernels_named([case.op], sandbox.capabilities)) == 1:
+        if len(kernels := kernels_named([case.op], sandbox.capabilities)) == 1:
             case = replace(case, op=kernels[0])
-        if reason := _obstacle(case, sandbox.capabilities):
+        if reason := obstacle(case, sandbox.capabilities):
             return Skipped(reason), ""
         if not session.examine.can_run(case):
             return Skipped(f"the path {case['path']} cannot run this problem"), ""
@@ -205,25 +205,12 @@ def rows_of(backend: Any, ops: Iterable[str] | None, dtypes: Iterable[str] | Non
     """The primitives and dtypes that `verify` would check."""
     source = Source.of(backend)
     with closing(Sandbox(source)) as sandbox, scope(lambda: sandbox.operations):
-        asked, named = _selection(ops, dtypes)
-        asked = _kernels_named(asked, sandbox.capabilities)
-        searched = _searched(
+        asked, named = selection(ops, dtypes)
+        asked = kernels_named(asked, sandbox.capabilities)
+        searched = searched_dtypes(
             sandbox.capabilities, asked, named or {*OPERAND_FORMATS}, source.label, sandbox.description[1]
         )
     return list(dict.fromkeys((op, row_of(dtype)) for op, names in searched.items() for dtype in names))
-
-
-def _selection(ops: Iterable[str] | None, dtypes: Iterable[str] | None) -> tuple[list[str], set[str]]:
-    asked = [op for op in _names(ops) if operation(op)]
-    return asked, {name for given in _names(dtypes) for name in dtype_names(given)}
-
-
-def _kernels_named(asked: list[str], capabilities: dict[str, Capability]) -> list[str]:
-    """An operation's name stands for all its kernels."""
-    kernels = {
-        name: [each for each in capabilities if name in (each, operation(each).family)] for name in asked
-    }
-    return list(dict.fromkeys(each for name, own in kernels.items() for each in own or [name]))
 
 
 def offer_of(
@@ -238,11 +225,6 @@ def offer_of(
         return offer[0], unpacked(offer[-1])
     finally:
         close_sessions(job)
-
-
-def _names(given: Iterable[str] | str | None) -> list[str]:
-    entries = [given] if isinstance(given, str) else list(given or ())
-    return [name.strip() for entry in entries for name in entry.split(",")]
 
 
 def _check_numbers(**numbers: float | None) -> None:
@@ -286,76 +268,6 @@ def _ready(
 
     resources.enter_context(threadpool_limits(1, "blas"))  # its workers may be threads of this process
     return executor or resources.enter_context(ThreadPoolExecutor(slots))
-
-
-def _searched(
-    capabilities: dict[str, Capability], asked: list[str], wanted: set[str], backend: str, strays: list[str]
-) -> dict[str, tuple[str, ...]]:
-    if missing := [op for op in asked if op not in capabilities]:
-        raise GateError(
-            f"{backend} has no function {missing[0]}; it has {', '.join(capabilities) or 'no primitive'}"
-        )
-    if not capabilities:
-        others = "".join(f"; {note}" for note in left_out({}, (), strays))
-        remedy = f"name a function after a primitive: {', '.join(built_in_names())}"
-        remedy += "; or mark one with @kernelgate.implements"
-        raise GateError(f"{backend} has nothing to check; {remedy}{others}")
-    dtypes = {
-        op: tuple(name for name in capabilities[op].dtypes if name in wanted) for op in asked or capabilities
-    }
-    if (without := [op for op in asked if not dtypes[op]]) or not any(dtypes.values()):
-        who = (
-            f"{without[0]} of {backend} does not take"
-            if without
-            else f"no chosen function of {backend} takes"
-        )
-        raise GateError(f"{who} {' or '.join(sorted(wanted))}; choose other dtypes")
-    return {op: names for op, names in dtypes.items() if names}
-
-
-def _obstacle(case: Case, capabilities: dict[str, Capability]) -> str | None:
-    if case.op not in capabilities:
-        return f"the backend has no {case.op}"
-    if case["path"] not in (None, *capabilities[case.op].paths):
-        return f"the backend has no path {case['path']} here"
-    return capabilities[case.op].refusal(case)
-
-
-def _known_shards(
-    capabilities: dict[str, Capability],
-    searched: dict[str, tuple[str, ...]],
-    known: Known,
-    listed: list[Shard] | None,
-) -> Iterator[Shard]:
-    """They run in any dtype: a fault that was shrunk to f32 must be recognised in a bf16 run."""
-    problems = (
-        {listed_problem(Case.parse(text)) for shard in listed or () for text in shard.cases}
-        if known.entries
-        else ()
-    )
-    for text, entry in {entry.case: entry for entry in known.entries}.items():
-        case = Case.parse(text)
-        applies = not entry.listed if listed is None else listed_problem(case) in problems
-        if applies and case.op in searched and not _obstacle(case, capabilities):
-            around = map(
-                capabilities[case.op].conform, passing_cases(case, entry.passes if listed is None else {})
-            )
-            texts = (text, *map(str, around))
-            yield from (
-                Shard(case.op, "known", stop=1, cases=(text,)),
-                Shard(case.op, "extent", stop=len(texts), cases=texts),
-            )
-
-
-def _opening_shards(
-    capabilities: dict[str, Capability], searched: dict[str, tuple[str, ...]], saved: SavedCases | None
-) -> Iterator[Shard]:
-    earlier = [case for case in (saved.read() if saved else ()) if not _obstacle(case, capabilities)]
-    for op, dtypes in searched.items():
-        if texts := [str(case) for case in earlier if case.op == op and case.dtype in dtypes]:
-            yield Shard(op, "saved", stop=len(texts), cases=tuple(texts))
-        if capabilities[op].paths:
-            yield Shard(op, "tour", dtypes=dtypes)
 
 
 def _make_known(report: Report, path: Location | None) -> None:
