@@ -120,9 +120,11 @@ class Operands:
 
     def _variants(self, case: Case) -> Iterator[Case]:
         plain = case.but({f"{each.name}.values": None for each in self._varied}, data="random", special=None)
-        yield from (plain.but(data=kind) for kind in ("small", "positive", *self._description.data))
         given = [each.name for each in self._varied if each.name in case.layouts]
-        yield from (plain.but({f"{name}.values": change}) for change in CHANGES for name in given)
+        changes = [{"data": kind} for kind in ("small", "positive", *self._description.data)]
+        changes += [{f"{name}.values": change} for change in CHANGES for name in given]
+        # A seed for each, so that masks, lengths and indices differ too.
+        return (plain.but(change, seed=case["seed"] + number) for number, change in enumerate(changes))
 
     def _build(self, case: Case) -> Call:
         description, kind = self._description, case["data"]

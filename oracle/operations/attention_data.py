@@ -90,6 +90,8 @@ def _hide_keys(draw: Draw) -> None:
         seen = np.broadcast_to(tiles[..., np.arange(keys) // size], mask.shape)
     else:
         seen = integers(draw.stream, mask.shape, Input(), np.dtype(bool), draw.sizes, draw.kind)
+    if draw.stream.below(3) == 0:  # a query that is padding sees no key
+        seen = seen & (np.arange(mask.shape[2]) != draw.stream.below(mask.shape[2]))[:, None]
     if mask.dtype == bool:
         mask[...] = seen
     else:
