@@ -45,11 +45,12 @@ class Call:
             role: (getattr(p, f"{role[-1]}_shape"), "s8" if integer and role == "w" else self.dtype)
             for role in POSITIONAL[self.op]
         }
+        channels = p.y_shape[-1:] if isinstance(p, Linear) else p.y_shape[1:2]
         if bias := self.options.get("bias"):
-            kinds["bias"] = (p.y_shape[1:2], "s32" if integer else self.dtype if bias is True else bias)
+            kinds["bias"] = (channels, "s32" if integer else self.dtype if bias is True else bias)
         for role in ("multiply", "add"):
             if role in self.options:
-                kinds[role] = (p.y_shape if self.options[role] == "full" else p.y_shape[1:2], self.dtype)
+                kinds[role] = (p.y_shape if self.options[role] == "full" else channels, self.dtype)
         operands = {}
         for role, (shape, dtype) in kinds.items():
             values = operands[role] = fill(role, shape, DTYPES[dtype]).astype(DTYPES[dtype])

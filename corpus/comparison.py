@@ -98,6 +98,8 @@ def gate_cases(call: Call, capability: Capability, seed: int) -> Iterable[Case]:
     options: dict[str, Any] = dict(call.options)
     if options.get("bias") is True:
         options["bias"] = "same"
+    if "clamp" in options:
+        options["clamp"] = capability.operation.keywords["clamp"].describe(options["clamp"])
     if "scale" in options:
         options["scale"] = "per_channel" if np.ndim(options["scale"]) else "common"
     layouts = {f"{role}.layout": _LAYOUTS[name] for role, name in call.layouts.items() if name in _LAYOUTS}

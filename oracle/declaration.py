@@ -19,7 +19,10 @@ def supports(**declaration: Any) -> Callable[[Function], Function]:
     rank, kernel_size, stride, dilation: an int, or a list of those allowed.
     groups: the same, or "depthwise".
     dtypes: some of "f32", "bf16", "f16"; for conv_int8, "u8" and "s8".
-    activations: some of None, "relu", "sigmoid".
+    activations: some of None, "relu", "sigmoid". For conv and linear also "gelu", "gelu_tanh" and "silu",
+        which are tried only if they are listed.
+    clamp: a pair (low, high) or None, or a list of these, to try in place of the gate's own.
+    batch_axes: for linear, how many axes x may have before its last: some of 0 to 4. The default is 1.
     padding: "any", "nonnegative", "symmetric" or "none".
     multiple_of: a mapping from "batch", "channels", "in_channels" or "out_channels" to an int.
     empty: False if no axis may have size 0.

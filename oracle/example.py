@@ -149,8 +149,12 @@ def call_from(op: Operation, arrays: Sequence[Any], options: dict[str, Any]) -> 
         if len(shape) == 1 and array.size == 1 and name == "scale":
             given[name] = operands.pop(name).item()
         elif array.shape != shape:  # one value for each channel
-            spread_over_output(name, array, op.outputs[0].shape(problem))
+            spread_over_output(name, array, op.outputs[0].shape(problem), op.geometry.channel_axis)
             operands[name] = array.reshape(-1)
+    for name in given.keys() & {"activation", "clamp"}:
+        setting = op.keywords[name]
+        if (value := setting.meaning(setting.describe(given.pop(name)))) is not None:
+            given[name] = value
     if "out_dtype" in given:
         given["out_dtype"] = DTYPES[dtype_name(resolve_dtype("out_dtype", given["out_dtype"], DTYPES))]
     elif "out" in given:

@@ -4,7 +4,7 @@ from .axis import Axis, Padding, PerAxis
 from .descriptor import format_descriptor, parse_descriptor
 from .dtypes import DTYPES, FLOATS, Array, dtype_name, resolve_dtype
 from .errors import DTypeError, ProblemError
-from .layers import PRIMITIVES, Conv, Linear, Pool, Problem, Shape
+from .layers import PRIMITIVES, BatchedLinear, Conv, Linear, Pool, Problem, Shape
 from .named import Named, Sized
 from .operands import ACTIVATIONS, check_choice, check_shape, spread_over_output
 from .workload import Workload
@@ -16,6 +16,7 @@ __all__ = [
     "PRIMITIVES",
     "Array",
     "Axis",
+    "BatchedLinear",
     "Conv",
     "DTypeError",
     "Linear",

@@ -1,6 +1,7 @@
 """The one-line text form of a problem: benchdnn's descriptor, plus what that cannot say.
 
 The additions are `e{d,h,w}` for the trailing pad, `ceil1` for ceil_mode, signed pads and zero sizes.
+A linear problem may start with several batch axes, as `mb2x3`, or with none, as `vec_`.
 As in benchdnn, dilations count from 0.
 """
 
@@ -9,10 +10,11 @@ from math import prod
 
 from .axis import Axis, check_range
 from .errors import ProblemError
-from .layers import Conv, Linear, Pool, Problem
+from .layers import BatchedLinear, Conv, Linear, Pool, Problem, Shape
 from .named import Sized
 
 _FIELD = re.compile(r"(mb|ic|oc|ceil|g|[iokspde][dhw])(-?[0-9]{1,19})(?![0-9])_?")
+_BATCH_AXES = re.compile(r"vec_|mb([0-9]{1,19}(?:x[0-9]{1,19}){1,31})(?![0-9])_?")
 _AXIS_KEYS = "iokspde"
 _DEFAULT_BATCH = 2
 
@@ -20,6 +22,9 @@ _DEFAULT_BATCH = 2
 def parse_descriptor(text: str, kind: type[Problem] | None = None) -> tuple[Problem, str]:
     """The problem and its name. Without `kind`: no `oc` means pooling, and no kernel means linear."""
     try:
+        if axes := _BATCH_AXES.match(text):
+            fields, name = _read_fields(text[axes.end() :])
+            return _batched(tuple(map(int, axes[1].split("x"))) if axes[1] else (), fields, kind), name
         fields, name = _read_fields(text)
         return _build(fields, kind or _infer_kind(fields)), name
     except ProblemError as error:
@@ -30,7 +35,8 @@ def format_descriptor(problem: Problem | Sized) -> str:
     if isinstance(problem, Sized):
         return str(problem)
     if isinstance(problem, Linear):
-        return f"mb{problem.batch}ic{problem.in_channels}oc{problem.out_channels}"
+        batch = "mb" + "x".join(map(str, problem.batch_shape)) if problem.batch_shape else "vec_"
+        return f"{batch}ic{problem.in_channels}oc{problem.out_channels}"
     if isinstance(problem, Pool):
         head = f"mb{problem.batch}ic{problem.channels}" + "ceil1" * problem.ceil_mode
     else:
@@ -97,6 +103,12 @@ def _build(fields: dict[str, int], kind: type[Problem]) -> Problem:
     if kind is Pool:
         return Pool(batch, fields["ic"], axes)
     return Conv(batch, fields["ic"], fields["oc"], axes, fields.get("g", 1))
+
+
+def _batched(batch_shape: Shape, fields: dict[str, int], kind: type[Problem] | None) -> Linear:
+    if kind not in (None, Linear) or fields.keys() != {"ic", "oc"}:
+        raise ProblemError("only a linear problem has no batch axis or several; follow them with ic and oc")
+    return BatchedLinear.of(batch_shape, fields["ic"], fields["oc"])
 
 
 def _spatial_fields(fields: dict[str, int]) -> dict[str, dict[str, int]]:

@@ -251,8 +251,12 @@ class Linear(_Weighted):
         _check_sizes("the output", self.y_shape)
 
     @property
+    def batch_shape(self) -> Shape:
+        return (self.batch,)
+
+    @property
     def x_shape(self) -> Shape:
-        return (self.batch, self.in_channels)
+        return (*self.batch_shape, self.in_channels)
 
     @property
     def w_shape(self) -> Shape:
@@ -260,7 +264,7 @@ class Linear(_Weighted):
 
     @property
     def y_shape(self) -> Shape:
-        return (self.batch, self.out_channels)
+        return (*self.batch_shape, self.out_channels)
 
     @classmethod
     def forward(cls, x_shape: Sequence[int], w_shape: Sequence[int]) -> "Linear":
@@ -274,6 +278,38 @@ class Linear(_Weighted):
         problem = cls(x_shape[0], x_shape[1], w_shape[0])
         check_shape("w", w_shape, problem.w_shape)
         return problem
+
+
+@dataclass(frozen=True)
+class BatchedLinear(Linear):
+    """x has no batch axis, or several. `batch` counts its rows over all of them."""
+
+    leading: Shape
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if prod(self.leading) != self.batch:
+            raise ProblemError(
+                f"the batch axes {self.leading} do not hold {self.batch} rows; give each axis its own size"
+            )
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.leading
+
+    @classmethod
+    def of(cls, batch_shape: Sequence[int], in_channels: int, out_channels: int) -> Linear:
+        """With one batch axis, that is a plain `Linear`."""
+        if len(batch_shape) == 1:
+            return Linear(batch_shape[0], in_channels, out_channels)
+        return cls(prod(batch_shape), in_channels, out_channels, tuple(batch_shape))
+
+    @classmethod
+    def forward(cls, x_shape: Sequence[int], w_shape: Sequence[int]) -> Linear:
+        if not len(x_shape):
+            raise ProblemError("x has shape (); reshape it to (..., C)")
+        rows = Linear.forward((prod(x_shape[:-1]), x_shape[-1]), w_shape)
+        return cls.of(x_shape[:-1], rows.in_channels, rows.out_channels)
 
 
 Problem = Conv | Pool | Linear

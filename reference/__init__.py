@@ -1,11 +1,10 @@
 """The definition of each operation, in naive NumPy. Any real type goes in; unrounded float64 comes out."""
 
-from .activations import activate_and_clamp, gelu, gelu_tanh, silu
+from .activations import activate, gelu, gelu_tanh, silu
 from .convolution import conv, conv_backward_bias, conv_backward_data, conv_backward_weights
 from .dot_product_attention import attention, attention_backward
 from .fully_connected import linear
 from .norms import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
-from .operands import activate
 from .pooling import avg_pool, avg_pool_backward, avg_pool_divisors, max_pool, max_pool_backward
 from .products import linear_backward_data, linear_backward_weights, matmul
 from .quantized import conv_int8, conv_int8_unrounded
@@ -24,7 +23,6 @@ from .storage import stored
 __all__ = [
     "SAVED_RESULTS",
     "activate",
-    "activate_and_clamp",
     "attention",
     "attention_backward",
     "avg_pool",

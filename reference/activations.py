@@ -1,7 +1,7 @@
 """The functions that may finish a product."""
 
 from collections.abc import Callable
-from math import pi, sqrt
+from math import isnan, nan, pi, sqrt
 
 import numpy as np
 
@@ -52,15 +52,28 @@ ACTIVATION_FUNCTIONS: dict[str | None, Callable[[Array], Array]] = {
     "gelu_tanh": gelu_tanh,
     "silu": silu,
 }
+GATED = ("gelu", "gelu_tanh", "silu")  # x times a function that rises from 0 to 1
+
+
+def clamp_limits(clamp: Clamp) -> tuple[float | None, float | None]:
+    """(low, high), with None for an open side."""
+    given = pair("clamp", clamp, "(low, high)")
+    try:
+        low, high = (None if limit is None else float(limit) for limit in given)
+    except (TypeError, ValueError):
+        low = high = nan
+    if any(limit is not None and isnan(limit) for limit in (low, high)):
+        raise ProblemError(f"clamp is {clamp!r}; give each limit as a number, or None for an open side")
+    if low is not None and high is not None and low > high:
+        raise ProblemError(f"clamp is {clamp!r}; give the lower limit first")
+    return low, high
 
 
 @quietly
-def activate_and_clamp(y: Array, activation: str | None, clamp: Clamp) -> Array:
-    """The activation comes first. NaN stays NaN through both."""
+def activate(y: Array, activation: str | None, clamp: Clamp = None) -> Array:
+    """The activation comes first, then the clamp. NaN stays NaN through both."""
     check_choice("activation", activation, ACTIVATION_FUNCTIONS)
-    low, high = pair("clamp", clamp, "(low, high)")
-    if low is not None and high is not None and low > high:
-        raise ProblemError(f"clamp is {clamp!r}; give the lower limit first")
+    low, high = clamp_limits(clamp)
     y = ACTIVATION_FUNCTIONS[activation](y)
     if low is not None:
         y = np.maximum(y, low)

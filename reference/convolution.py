@@ -10,7 +10,8 @@ import numpy as np
 
 from ..problems import Array, Conv, Padding, PerAxis, Shape
 from . import wide_filters
-from .operands import activate, pre_activation, quietly, real, widen
+from .activations import Clamp, activate
+from .operands import pre_activation, quietly, real, widen
 from .windows import taps
 
 
@@ -27,16 +28,22 @@ def conv(
     multiply: Array | None = None,
     add: Array | None = None,
     activation: str | None = None,
+    clamp: Clamp = None,
 ) -> Array:
-    """y[n, k, o] = sum over c and t of w[k, c, t] * x[n, c, o * stride - before + t * dilation]."""
+    """y[n, k, o] = sum over c and t of w[k, c, t] * x[n, c, o * stride - before + t * dilation].
+
+    The result is clamp(activation((y + bias) * multiply + add)).
+    """
     x, w = real("x", x), real("w", w)
     problem = Conv.forward(x.shape, w.shape, stride, padding, dilation, groups)
     if wide_filters.is_wide(problem):
-        return activate(pre_activation(wide_filters.conv(x, w, problem), bias, multiply, add), activation)
+        return activate(
+            pre_activation(wide_filters.conv(x, w, problem), bias, multiply, add), activation, clamp
+        )
     x, w, y = _images(x, problem), _filters(w, problem), _zero_images(problem.y_shape, problem)
     for tap, outputs, inputs in taps(problem):
         y[outputs] += _mix_channels(w[tap], x[inputs])
-    return activate(pre_activation(_batch_first(y), bias, multiply, add), activation)
+    return activate(pre_activation(_batch_first(y), bias, multiply, add), activation, clamp)
 
 
 @quietly

@@ -1,7 +1,9 @@
 """The fully connected layer."""
 
-from ..problems import Array, Linear
-from .operands import activate, pre_activation, quietly, real, widen
+from ..problems import Array, BatchedLinear
+from .activations import Clamp, activate
+from .operands import pre_activation, quietly, real, widen
+from .products import as_rows
 
 
 @quietly
@@ -13,11 +15,16 @@ def linear(
     multiply: Array | None = None,
     add: Array | None = None,
     activation: str | None = None,
+    clamp: Clamp = None,
     return_mask: bool = False,
 ) -> Array | tuple[Array, Array]:
-    """y[n, k] = sum over c of x[n, c] * w[k, c]. The mask says where the pre-activation is above 0."""
+    """y[..., k] = sum over c of x[..., c] * w[k, c].
+
+    The result is clamp(activation(z)), with z = (y + bias) * multiply + add. The mask is z > 0.
+    """
     x, w = real("x", x), real("w", w)
-    Linear.forward(x.shape, w.shape)
-    before = pre_activation(widen(x) @ widen(w).T, bias, multiply, add)
-    y = activate(before, activation)
+    problem = BatchedLinear.forward(x.shape, w.shape)
+    sums = (as_rows(widen(x)) @ widen(w).T).reshape(problem.y_shape)
+    before = pre_activation(sums, bias, multiply, add, channel_axis=-1)
+    y = activate(before, activation, clamp)
     return (y, before > 0) if return_mask else y

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..problems import ACTIVATIONS, Array, DTypeError, check_choice, check_shape, spread_over_output
+from ..problems import Array, DTypeError, check_shape, spread_over_output
 
 # NaN and infinity are values like any other here, so arithmetic on them is no cause for a warning.
 quietly = np.errstate(all="ignore")
@@ -20,27 +20,20 @@ def widen(array: Array) -> Array:
     return np.ascontiguousarray(array, dtype=np.float64)
 
 
-def pre_activation(y: Array, bias: Array | None, multiply: Array | None, add: Array | None) -> Array:
+def pre_activation(
+    y: Array, bias: Array | None, multiply: Array | None, add: Array | None, channel_axis: int = 1
+) -> Array:
     """(y + bias) * multiply + add, in place."""
     if bias is not None:
-        check_shape("bias", np.shape(bias), y.shape[1:2])
-        y += _operand("bias", bias, y)
+        check_shape("bias", np.shape(bias), (y.shape[channel_axis],))
+        y += _operand("bias", bias, y, channel_axis)
     if multiply is not None:
-        y *= _operand("multiply", multiply, y)
+        y *= _operand("multiply", multiply, y, channel_axis)
     if add is not None:
-        y += _operand("add", add, y)
+        y += _operand("add", add, y, channel_axis)
     return y
 
 
-@quietly
-def activate(y: Array, activation: str | None) -> Array:
-    check_choice("activation", activation, ACTIVATIONS)
-    if activation == "relu":
-        y = np.maximum(y, 0.0)  # keeps NaN
-    if activation == "sigmoid":
-        y = 1.0 / (1.0 + np.exp(-y))
-    return y
-
-
-def _operand(argument: str, operand: Array, y: Array) -> Array:
-    return spread_over_output(argument, real(argument, operand).astype(np.float64, copy=False), y.shape)
+def _operand(argument: str, operand: Array, y: Array, channel_axis: int) -> Array:
+    values = real(argument, operand).astype(np.float64, copy=False)
+    return spread_over_output(argument, values, y.shape, channel_axis)

@@ -5,8 +5,20 @@ from functools import reduce
 
 import numpy as np
 
-from ..problems import DTYPES, Array, Axis, Padding, PerAxis, Pool, ProblemError, check_shape
-from .operands import activate, pre_activation, quietly, real, widen
+from ..problems import (
+    ACTIVATIONS,
+    DTYPES,
+    Array,
+    Axis,
+    Padding,
+    PerAxis,
+    Pool,
+    ProblemError,
+    check_choice,
+    check_shape,
+)
+from .activations import activate
+from .operands import pre_activation, quietly, real, widen
 from .windows import taps
 
 
@@ -29,7 +41,7 @@ def max_pool(
     problem = Pool.forward(x.shape, kernel_size, stride, padding, dilation, ceil_mode)
     y = _maxima(x, problem)
     indices = _first_to_reach(y, x, problem) if return_indices else None
-    y = activate(pre_activation(y, None, multiply, add), activation)
+    y = _finished(y, multiply, add, activation)
     return y if indices is None else (y, indices)
 
 
@@ -79,7 +91,7 @@ def avg_pool(
     for _, outputs, inputs in taps(problem):
         y[outputs] += x[inputs]
     y /= avg_pool_divisors(problem, count_include_pad)
-    return activate(pre_activation(y, None, multiply, add), activation)
+    return _finished(y, multiply, add, activation)
 
 
 @quietly
@@ -143,3 +155,8 @@ def _checked_indices(indices: Array, problem: Pool) -> Array:
             "pass those from max_pool(..., return_indices=True)"
         )
     return indices
+
+
+def _finished(y: Array, multiply: Array | None, add: Array | None, activation: str | None) -> Array:
+    check_choice("activation", activation, ACTIVATIONS)
+    return activate(pre_activation(y, None, multiply, add), activation)

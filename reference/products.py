@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from ..problems import Array, ProblemError, Shape, check_shape
-from .activations import Clamp, activate_and_clamp
+from .activations import Clamp, activate
 from .arguments import check_axes, check_broadcasts, widened
 from .operands import quietly
 
@@ -37,7 +37,7 @@ def matmul(
         check_broadcasts("add", add, shape)
         if beta != 0:
             y = y + beta * widened("add", add)
-    return activate_and_clamp(y, activation, clamp)
+    return activate(y, activation, clamp)
 
 
 @quietly

@@ -5,11 +5,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..problems import DTYPES, Array, Padding, PerAxis, ProblemError, resolve_dtype, spread_over_output
+from ..problems import (
+    ACTIVATIONS,
+    DTYPES,
+    Array,
+    Padding,
+    PerAxis,
+    ProblemError,
+    check_choice,
+    resolve_dtype,
+    spread_over_output,
+)
 from ..problems.axis import whole_number
 from ..problems.quantization import quantized_dtype, zero_point
+from .activations import activate
 from .convolution import conv
-from .operands import activate, quietly, real, widen
+from .operands import quietly, real, widen
 
 
 @quietly
@@ -78,4 +89,5 @@ def conv_int8_unrounded(
         return total
     scales = real("scale", scale).astype(np.float32)
     total *= scales.item() if scales.size == 1 else spread_over_output("scale", scales, total.shape)
+    check_choice("activation", activation, ACTIVATIONS)
     return activate(total, activation) + whole_number("y_zero_point", y_zero_point)

@@ -1,6 +1,6 @@
 """The planted faults. Each overrides a step or two of a right kernel, and is offered in one primitive."""
 
-from . import arithmetic, blocking, memory, sequences, sizes, threads, values, windows
+from . import arithmetic, blocking, epilogues, memory, sequences, sizes, threads, values, windows
 from .registry import FAULTS, Fault
 
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "Fault",
     "arithmetic",
     "blocking",
+    "epilogues",
     "memory",
     "sequences",
     "sizes",

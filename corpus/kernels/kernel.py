@@ -5,14 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from kernelgate.problems import DTYPES, Array, Conv, Linear, Padding, PerAxis, Pool, Problem, resolve_dtype
+from kernelgate import supports
+from kernelgate.problems import (
+    DTYPES,
+    Array,
+    BatchedLinear,
+    Conv,
+    Linear,
+    Padding,
+    PerAxis,
+    Pool,
+    Problem,
+    resolve_dtype,
+)
 
-from .steps import F32, Steps, pixels
+from .steps import F32, Clamp, Steps, pixels
 
 Operand = Array | None
 
 # Overflow and NaN are results here, not accidents.
 quiet = np.errstate(all="ignore")
+ACTIVATIONS = [None, "relu", "sigmoid", "gelu", "gelu_tanh", "silu"]
 
 
 class Kernel(Steps):
@@ -36,16 +49,18 @@ class Kernel(Steps):
         return None if bias is None else self.load(bias, "bias")
 
     # fmt: off
+    @supports(activations=ACTIVATIONS)
     @quiet
     def conv(
         self, x: Array, w: Array, bias: Operand = None, *,
         stride: PerAxis = 1, padding: Padding = 0, dilation: PerAxis = 1, groups: int = 1,
-        multiply: Operand = None, add: Operand = None, activation: str | None = None,
+        multiply: Operand = None, add: Operand = None, activation: str | None = None, clamp: Clamp = None,
         out_dtype: Any = None, threads: int | None = None, out: Operand = None,
     ) -> Array:
         self.begin(Conv.forward(x.shape, w.shape, stride, padding, dilation, groups), x, threads)
         y = self.forward(self.load(x, "x"), self.load(w, "w"), self.load_bias(bias))
-        return self.finish(self.activate(self.binary_ops(y, multiply, add), activation), out_dtype, out)
+        y = self.epilogue(self.binary_ops(y, multiply, add), activation, clamp)
+        return self.finish(y, out_dtype, out)
 
     @quiet
     def conv_backward_data(
@@ -136,15 +151,26 @@ class Kernel(Steps):
         self.begin(Pool.forward(input_shape, kernel_size, stride, padding, 1, ceil_mode), dy, threads)
         return self.finish(self.spread(pixels(self.load(dy, "dy")), count_include_pad), out_dtype, out)
 
+    @supports(activations=ACTIVATIONS, batch_axes=range(5))
     @quiet
     def linear(
         self, x: Array, w: Array, bias: Operand = None, *,
-        multiply: Operand = None, add: Operand = None, activation: str | None = None,
+        multiply: Operand = None, add: Operand = None, activation: str | None = None, clamp: Clamp = None,
         return_mask: bool = False, out_dtype: Any = None, threads: int | None = None, out: Operand = None,
     ) -> Array | tuple[Array, Array]:
+        shape, is_matrix = BatchedLinear.forward(x.shape, w.shape).y_shape, x.ndim == 2
+        if not is_matrix:  # the steps see only rows
+            x = self.rows(x, "x")
+            multiply, add = (
+                self.rows(array, role) if array is not None and array.shape == shape else array
+                for role, array in (("multiply", multiply), ("add", add))
+            )
         self.begin(Linear.forward(x.shape, w.shape), x, threads)
         z = self.dense(self.load(x, "x"), self.load(w, "w"), self.load_bias(bias))
         z = self.binary_ops(z, multiply, add)
-        y = self.finish(self.activate(z, activation), out_dtype, out)
-        return (y, self.mask(z)) if return_mask else y
+        y = self.finish(self.epilogue(z, activation, clamp), out_dtype, out if is_matrix else None)
+        if is_matrix:
+            return (y, self.mask(z)) if return_mask else y
+        y = self.unfold(y, shape, out)
+        return (y, self.mask(z).reshape(shape)) if return_mask else y
     # fmt: on

@@ -1,7 +1,7 @@
 """The steps from which the corpus's kernels are built. A right kernel or a fault overrides a few."""
 
 from collections.abc import Callable, Iterator
-from math import prod
+from math import pi, prod, sqrt
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +12,8 @@ F32 = np.dtype(np.float32)
 PADDING = -1  # the offset of a tap that reads no input
 ALL = slice(None)
 
+Clamp = tuple[float | None, float | None] | None
+
 # (taps, output pixels) -> what each of them sends back to the input, as a gathered tensor
 Shares = Callable[[slice, slice], Array]
 
@@ -19,6 +21,17 @@ Shares = Callable[[slice, slice], Array]
 def exp(z: Array) -> Array:
     """As accurate as a good C library's expf, which NumPy's vector version is not."""
     return np.asarray(np.exp(z.astype(np.float64)).astype(F32))
+
+
+def erf(z: Array) -> Array:
+    from scipy import special  # here, or each corpus kernel would be slower to start
+
+    return np.asarray(special.erf(z))
+
+
+def cubic(z: Array) -> Array:
+    """The argument of tanh in the approximate GELU."""
+    return np.asarray(sqrt(2 / pi) * (z + 0.044715 * z * z * z))
 
 
 class Steps:
@@ -58,6 +71,16 @@ class Steps:
 
     def hand_over(self, indices: Array) -> Array:
         return indices
+
+    def rows(self, array: Array, role: str) -> Array:
+        """With its batch axes folded into one."""
+        return array.reshape(prod(array.shape[:-1]), array.shape[-1])
+
+    def unfold(self, y: Array, shape: tuple[int, ...], out: Array | None) -> Array:
+        if out is None:
+            return y.reshape(shape)
+        out[...] = y.reshape(shape)
+        return out
 
     # Geometry
 
@@ -286,10 +309,29 @@ class Steps:
     def sigmoid(self, z: Array) -> Array:
         return np.asarray(1 / (1 + exp(-z)))
 
+    def gelu(self, z: Array) -> Array:
+        return np.asarray(0.5 * z * (1 + erf(z * sqrt(0.5))))
+
+    def gelu_tanh(self, z: Array) -> Array:
+        return np.asarray(0.5 * z * (1 + np.tanh(cubic(z))))
+
+    def silu(self, z: Array) -> Array:
+        return np.asarray(z * self.sigmoid(z))
+
     def activate(self, z: Array, activation: str | None) -> Array:
-        if activation is None:
-            return z
-        return self.relu(z) if activation == "relu" else self.sigmoid(z)
+        return z if activation is None else np.asarray(getattr(self, activation)(z))
+
+    def clamp(self, y: Array, low: float, high: float) -> Array:
+        return np.asarray(np.minimum(np.maximum(y, low), high))
+
+    def limit(self, y: Array, clamp: Clamp) -> Array:
+        if clamp is None:
+            return y
+        low, high = clamp
+        return self.clamp(y, -np.inf if low is None else low, np.inf if high is None else high)
+
+    def epilogue(self, z: Array, activation: str | None, clamp: Clamp) -> Array:
+        return self.limit(self.activate(z, activation), clamp)
 
     def mask(self, z: Array) -> Array:
         return z > 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from math import prod
+from math import e, log2, prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,12 @@ import numpy as np
 from kernelgate.problems import DTYPES, Array
 
 from .kernel import Kernel
-from .steps import ALL, F32, PADDING, Shares, boxes, cross, exp, pixels
+from .steps import ALL, F32, PADDING, Shares, boxes, cross, cubic, erf, exp, pixels
 
 _PRODUCTS_AT_ONCE = 1 << 20
 _MOST_PADDED_TERMS = 1 << 30
+# Abramowitz and Stegun's formula 7.1.26 for erf, which vector libraries use.
+_ERF_SCALE, _ERF_TERMS = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 
 
 def in_order(terms: Array) -> Array:
@@ -62,7 +64,10 @@ class Serial(ExplicitProducts):
 
 
 class Reversed(ExplicitProducts):
-    """Sums from the last term to the first; the last NaN wins a maximum; ReLU returns -0."""
+    """Sums from the last term to the first; the last NaN wins a maximum; ReLU returns -0.
+
+    GELU goes through erfc, and its approximation and SiLU through exp2.
+    """
 
     def total(self, terms: Array) -> Array:
         return in_order(terms[::-1])
@@ -74,6 +79,20 @@ class Reversed(ExplicitProducts):
 
     def relu(self, z: Array) -> Array:
         return np.where(z < 0, -np.zeros_like(z), z)
+
+    def gelu(self, z: Array) -> Array:
+        from scipy.special import erfc
+
+        return np.asarray(z * (0.5 * erfc(-sqrt(0.5) * z)))
+
+    def gelu_tanh(self, z: Array) -> Array:
+        return np.asarray(z / (1 + np.exp2(-2 * log2(e) * cubic(z))))
+
+    def silu(self, z: Array) -> Array:
+        return np.asarray(z / (1 + np.exp2(-log2(e) * z)))
+
+    def clamp(self, y: Array, low: float, high: float) -> Array:
+        return np.where(y > high, F32.type(high), np.where(y < low, F32.type(low), y))
 
 
 class Pairwise(ExplicitProducts):
@@ -100,7 +119,10 @@ class Pairwise(ExplicitProducts):
 
 
 class Lanes(ExplicitProducts):
-    """Sixteen interleaved accumulators, added at the end; reciprocal averages; channels-last results."""
+    """Sixteen interleaved accumulators, added at the end; reciprocal averages; channels-last results.
+
+    As in vector code, erf is a polynomial and tanh is 1 less a quotient. SiLU goes through that tanh.
+    """
 
     def total(self, terms: Array) -> Array:
         whole = len(terms) // 16
@@ -110,6 +132,22 @@ class Lanes(ExplicitProducts):
 
     def divide(self, values: Array, divisors: Array) -> Array:
         return np.asarray(values * (1 / np.maximum(divisors, 1)))
+
+    def tanh(self, z: Array) -> Array:
+        return np.asarray(1 - 2 / (exp(2 * z) + 1))
+
+    def gelu(self, z: Array) -> Array:
+        size = abs(z) * sqrt(0.5)
+        t, series = 1 / (1 + _ERF_SCALE * size), np.zeros_like(z)
+        for term in _ERF_TERMS:
+            series = (series + term) * t
+        return np.asarray(0.5 * z * (1 + np.copysign(1 - series * exp(-size * size), z)))
+
+    def gelu_tanh(self, z: Array) -> Array:
+        return np.asarray(0.5 * z + 0.5 * z * self.tanh(cubic(z)))
+
+    def silu(self, z: Array) -> Array:
+        return np.asarray(0.5 * z + 0.5 * z * self.tanh(0.5 * z))
 
     def allocate(self, like: Array) -> Array:
         channel = min(1, like.ndim - 1)
@@ -173,6 +211,12 @@ class Blocked(Kernel):
 
 class Direct(Kernel):
     """One small product per tap, which skips the padding; pooling goes one axis at a time."""
+
+    def rows(self, array: Array, role: str) -> Array:
+        """Each row is fetched by its index on every batch axis."""
+        if array.ndim == 1 or not array.size:
+            return super().rows(array, role)
+        return array[np.unravel_index(np.arange(prod(array.shape[:-1])), array.shape[:-1])]
 
     def taps(self) -> Iterator[tuple[int, Array, Array]]:
         """Each tap that meets the input, with the output pixels and input offsets that it joins."""
@@ -276,7 +320,7 @@ class Transposed(Kernel):
 
 
 class Wide(Kernel):
-    """Sums and the sigmoid in float64, each rounded to float32; backward passes scatter atomically."""
+    """Sums and activations in float64, each rounded to float32; backward passes scatter atomically."""
 
     def matmul(self, a: Array, b: Array) -> Array:
         return super().matmul(a.astype(np.float64), b.astype(np.float64)).astype(F32)
@@ -296,3 +340,14 @@ class Wide(Kernel):
 
     def sigmoid(self, z: Array) -> Array:
         return np.asarray(np.exp(-np.logaddexp(0, -z.astype(np.float64))).astype(F32))
+
+    def gelu(self, z: Array) -> Array:
+        """Below -40 it is 0 in any float type, and it says so for -inf too."""
+        wide = np.maximum(z.astype(np.float64), -40)
+        return np.asarray((wide * (0.5 + 0.5 * erf(wide * sqrt(0.5)))).astype(F32))
+
+    def gelu_tanh(self, z: Array) -> Array:
+        return super().gelu_tanh(z.astype(np.float64)).astype(F32)
+
+    def silu(self, z: Array) -> Array:
+        return np.asarray((z * np.exp(-np.logaddexp(0, -z.astype(np.float64)))).astype(F32))

@@ -20,7 +20,7 @@ def term_numbers(call: Call, role: str, shape: Shape) -> Array:
     """Each element's place in the sums that it enters."""
     p, index = call.problem, np.indices(shape)
     if isinstance(p, Linear):
-        return np.asarray(index[1])
+        return np.asarray(index[-1])
     if call.op in ("conv_backward_weights", "conv_backward_bias"):
         return np.asarray(np.ravel_multi_index((index[0], *index[2:]), (shape[0], *shape[2:])))
     channel = index[0 if role == "w" and call.op == "conv_backward_data" else 1]
@@ -101,7 +101,7 @@ def _sums_of_magnitudes(sample: Sample) -> Array:
     magnitudes = {role: np.maximum(abs(a.astype(np.float64)), floor) for role, a in sample.operands.items()}
     if call.op == "max_pool_backward":
         magnitudes["x"] = sample.operands["x"]
-    bound = evaluate(call, magnitudes, without=("activation",))[0]
+    bound = evaluate(call, magnitudes, without=("activation", "clamp"))[0]
     if isinstance(call.problem, Conv) and not np.isfinite(bound).all():
         # Its bound multiplies the padding too, as this kernel does, and a NaN from that waives the limit.
         arrays, keywords = call.arguments(magnitudes)

@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from ...problems import DTYPES, Array, spread_over_output
-from .activations import activated, activation_allowances
+from ...reference.activations import GATED
+from .activations import activated, activation_allowances, clamped
 from .bound import Admissible, Bound, Radius, magnitude
 from .contracts import Contract
 from .rounding import LARGEST, SMALLEST_NORMAL, SMALLEST_SUBNORMAL, Interval, U, maybe_rounded, round_ends
@@ -38,6 +39,11 @@ class Finished(Bound):
         """Whether post-ops on an exact value are exact too."""
         return self.call.nature == "exact"
 
+    @property
+    def is_bent(self) -> bool:
+        """Whether an activation or a clamp follows, so that a result is not linear in the sum."""
+        return "activation" in self.call.options or "clamp" in self.call.options
+
     @cached_property
     def operands(self) -> dict[str, Array]:
         call = self.call
@@ -53,7 +59,8 @@ class Finished(Bound):
         return sum((magnitude(self.operands[name]) for name in ("bias", "add") if name in self.operands), 0.0)
 
     def allowances(self) -> set[str]:
-        names = {"flush_subnormals"} | activation_allowances(self.call.options.get("activation"))
+        options = self.call.options
+        names = {"flush_subnormals"} | activation_allowances(options.get("activation"), options.get("clamp"))
         names |= {"ties_away", "truncate"} if self.call.result_dtype.itemsize < 4 else set()
         return names | ({"round_twice"} if self.call.dtype != "f32" else set())
 
@@ -79,7 +86,14 @@ class Finished(Bound):
         if "ignore_nan" in contract and activation == "relu":
             nan_too = nan_too | np.isnan(least)
             least, most = np.where(nan_too, 0, least), np.fmax(most, 0)
-        values = Admissible(*round_ends(least, most, call.result_dtype, contract), nan_too, radius)
+        ends_nan = nan_too | np.isneginf(low) if activation in GATED else nan_too  # -inf times 0
+        if clamp := call.options.get("clamp"):
+            least, most = clamped(least, most, clamp)
+            if "ignore_nan" in contract:  # whichever limit is applied first takes NaN's place
+                ends_nan, limits = ends_nan | np.isnan(least), [each for each in clamp if each is not None]
+                least = np.where(ends_nan, np.fmin(least, limits[0]), least)
+                most = np.where(ends_nan, np.fmax(most, limits[-1]), most)
+        values = Admissible(*round_ends(least, most, call.result_dtype, contract), ends_nan, radius)
         if not call.options.get("return_mask"):
             return [values]
         if contract & {"round_twice", "flush_subnormals"}:

@@ -1,6 +1,6 @@
 """Comparing a kernel's result with the admissible values."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -37,8 +37,8 @@ class Judge:
     """Judges any number of results of one call, under any contracts. A small call's reference runs once."""
 
     def __init__(self, call: Call) -> None:
-        self.call = call
-        self._whole: Bound = call.operation.bound(call, prod(call.result_shape))
+        self.call, self._flat = call, call.flat()
+        self._whole: Bound = call.operation.bound(self._flat, prod(call.result_shape))
         self._implied = FAST if call.options.get("accuracy") == "fast" else STRICT
         self._last: tuple[Contract, list[Admissible]] | None = None
 
@@ -48,6 +48,7 @@ class Judge:
         outputs = [np.asarray(each) if isinstance(each, np.generic) else each for each in outputs]
         if complaint := self._check_form(outputs):
             return Verdict(complaint)
+        outputs = [*map(self._flattened, outputs)]
         rest = self._whole.shortcut(outputs[0]) if len(outputs) == 1 and "only" not in contract else None
         if rest is not None and (verdict := self._compare(outputs, contract, rest)).passed:
             return verdict
@@ -85,7 +86,7 @@ class Judge:
         if evidence == "rule" or "lean toward zero" in str(self(result, contract).message):
             return evidence == "rule" or name == "tensor_core"
         for index, bound in self._pieces():
-            got = values[index].astype(np.float64)
+            got = self._flattened(values)[index].astype(np.float64)
             narrow, wide = (self._admissible(bound, each)[0] for each in (contract, widened(contract, name)))
             if evidence == "zeros":
                 marks = (got == 0) & ~narrow.admits(got)
@@ -104,7 +105,7 @@ class Judge:
     @np.errstate(all="ignore")
     def visibility(self, contract: Contract) -> float:
         """The share of the outputs that would be wrong if each sum lost one typical term."""
-        call, geometry = self.call, self.call.operation.geometry
+        call, geometry = self._flat, self.call.operation.geometry
         if not prod(call.result_shape) or not all(call.arrays[name].size for name in call.operation.factors):
             return 1.0
         if self._whole.is_sharp and not contract | self._implied:
@@ -116,7 +117,7 @@ class Judge:
             )
             if kept < size and geometry.can_cut(call.problem, dimension):
                 call = call.mapped(dimension, kept, lambda array, axis: along(array, axis, slice(kept)))  # noqa: B023
-        bound = self._whole if call is self.call else call.operation.bound(call, self._whole.outputs)
+        bound = self._whole if call is self._flat else call.operation.bound(call, self._whole.outputs)
         return float(np.mean(~self._admissible(bound, contract)[0].admits(bound.short_of_a_term())))
 
     def is_too_wide(self, contract: Contract) -> bool:
@@ -126,10 +127,22 @@ class Judge:
         """Those that could matter here, and that the contract lacks."""
         return [name for name in ALLOWANCES if name in self._whole.allowances() - contract - self._implied]
 
+    def _flattened(self, output: Array) -> Array:
+        return output if self._flat is self.call else output.reshape(self._flat.result_shape)
+
+    def _restored(self, output: Array) -> Array:
+        return output if self._flat is self.call else output.reshape(self.call.result_shape)
+
+    def _position(self, index: tuple[int, ...]) -> tuple[Any, ...]:
+        """In the result as the caller has it."""
+        if self._flat is self.call:
+            return index
+        return np.unravel_index(np.ravel_multi_index(index, self._flat.result_shape), self.call.result_shape)
+
     def _errs_both_ways(self, values: Array, contract: Contract) -> bool:
         """Truncation leans down or toward zero, by more than two standard deviations of the errors' sum."""
         index, bound = next(self._pieces())
-        got = values[index]
+        got = self._flattened(values)[index]
         errors = (
             bound.relative_errors(got, self._admissible(bound, contract)[0]) if got.itemsize == 4 else None
         )
@@ -154,7 +167,8 @@ class Judge:
                     outside = np.maximum(bounds.low - wide, wide - bounds.high)[~admitted]
                     error = max(error, float(np.nan_to_num(outside, nan=np.inf, posinf=np.inf).max()))
                     examples.setdefault(
-                        which, _example(self.call.outputs[which].name, got, admitted, bounds, index)
+                        which,
+                        _example(self.call.outputs[which].name, got, admitted, bounds, index, self._position),
                     )
             if not examples and (errors := bound.relative_errors(values[0], allowed[0])) is not None:
                 used = max(used or 0.0, float(errors.max()), -float(errors.min()))
@@ -163,15 +177,22 @@ class Judge:
             which = min(examples)
             count = f"{wrong[which].sum():,} of {wrong[which].size:,} values wrong"
             return Verdict(
-                f"{count}: {examples[which]}", wrong[which], outputs=tuple(sorted(wrong)), error=error
+                f"{count}: {examples[which]}",
+                self._restored(wrong[which]),
+                outputs=tuple(sorted(wrong)),
+                error=error,
             )
-        return Verdict(lean, np.ones(outputs[0].shape, bool)) if lean else Verdict(budget_used=used)
+        return (
+            Verdict(lean, self._restored(np.ones(outputs[0].shape, bool)))
+            if lean
+            else Verdict(budget_used=used)
+        )
 
     def _pieces(self) -> Iterator[Piece]:
         """A large call is judged a piece at a time, and nothing of it is kept."""
         op, dimensions = self.call.operation, self.call.operation.outputs[0].along
-        for place, piece in self.call.pieces(dimensions):
-            bound = self._whole if piece is self.call else op.bound(piece, self._whole.outputs)
+        for place, piece in self._flat.pieces(dimensions):
+            bound = self._whole if piece is self._flat else op.bound(piece, self._whole.outputs)
             yield tuple(place.get(name, slice(None)) for name in dimensions), bound
 
     def _admissible(self, bound: Bound, contract: Contract) -> list[Admissible]:
@@ -203,11 +224,20 @@ class Judge:
         return None
 
 
-def _example(name: str, got: Array, admitted: Array, bounds: Admissible, piece: tuple[Any, ...]) -> str:
+def _example(
+    name: str,
+    got: Array,
+    admitted: Array,
+    bounds: Admissible,
+    piece: tuple[Any, ...],
+    place: Callable[..., Any],
+) -> str:
     index = np.unravel_index(np.argmin(admitted), admitted.shape)
     value, low, high = (f"{float(array[index]):.10g}" for array in (got, bounds.low, bounds.high))
     starts = [getattr(each, "start", 0) or 0 for each in piece] + [0] * len(index)
-    position = ", ".join(str(start + each) for start, each in zip(starts, index, strict=False))
+    position = ", ".join(
+        map(str, place(tuple(start + each for start, each in zip(starts, index, strict=False))))
+    )
     allowed = (
         f"the only admissible value is {low}"
         if low == high

@@ -67,7 +67,7 @@ class Sum(Finished):
 
     @property
     def is_sharp(self) -> bool:
-        is_bare = "activation" not in self.call.options and "multiply" not in self.call.arrays
+        is_bare = not self.is_bent and "multiply" not in self.call.arrays
         return (
             self.call.nature == "exact" and self.is_plain and is_bare and self.call.result_dtype.itemsize == 4
         )
@@ -184,7 +184,7 @@ class Sum(Finished):
 
     def relative_errors(self, got: Array, allowed: Admissible) -> Array | None:
         call, radius = self.call, allowed.radius
-        shows_sums = not self.operands and "activation" not in call.options and got.size
+        shows_sums = not self.operands and not self.is_bent and got.size
         # A few roundings can all be the worst.
         if not (call.nature == "random" and call.finite and shows_sums and call.terms > 4):
             return None

@@ -52,7 +52,7 @@ class Products(Sum):
         dimension = next(name for name in result.along if name in op.tensors[op.factors[1]].along)
         axis = result.along.index(dimension)
         size, is_exact = got.shape[axis], call.nature == "exact"
-        is_linear = "activation" not in call.options and "multiply" not in call.arrays and call.finite
+        is_linear = not self.is_bent and "multiply" not in call.arrays and call.finite
         is_worth = call.problem.steps >= _COSTLY_STEPS and size >= _LEAST_PROJECTED
         if not (is_linear and is_worth and op.geometry.can_cut(call.problem, dimension)):
             return None

@@ -25,7 +25,7 @@ def draw_case(
     if "threads" in capability.named:
         draft["threads"] = choose.pick(_LARGE_THREADS) if large else _draw(THREADS, choose, draft, capability)
     sizes = large.draw(choose) if large else geometry.draw(choose, capability, draft["threads"], effort)
-    draft["problem"] = geometry.fit(geometry.problem(sizes), capability)
+    draft["problem"] = geometry.fit(geometry.problem(geometry.varied(choose, sizes, capability)), capability)
     for _ in range(2):  # a declaration may undo the first change
         draft["problem"] = geometry.fit(geometry.drawn(draft["problem"]), capability)
     draft["problem"] = geometry.affordable(draft["problem"], capability)
@@ -42,10 +42,10 @@ def draw_case(
     for name, setting in op.settings.items():
         if name not in draft:
             is_told = setting.role == "gate" or name in capability.named
-            is_free = is_even and setting.role != "gate" and setting.also == ()
+            is_free = is_even and setting.role != "gate" and (setting.also == () or setting.offer)
             draft[name] = (
                 setting.default if not is_told
-                else choose.pick([*setting.odds]) if is_free
+                else choose.pick([*setting.odds_for(capability)]) if is_free
                 else _draw(setting, choose, draft, capability)
             )  # fmt: skip
     return capability.conform(Case.of(op, draft))
@@ -54,7 +54,7 @@ def draw_case(
 def _draw(setting: Setting, choose: Choices, draft: Draft, capability: Capability) -> object:
     if setting.draw:
         return setting.draw(choose, draft, capability)
-    return choose.weighted(setting.odds) if setting.odds else setting.default
+    return choose.weighted(setting.odds_for(capability)) if setting.odds else setting.default
 
 
 def _layouts(choose: Choices, op: Operation, is_bulky: bool) -> Draft:
@@ -106,7 +106,7 @@ def call_before(case: Case, capability: Capability) -> Case:
         ]
     else:
         values = {"seed": [case["seed"] + 1], "dtype": capability.dtypes}.get(change) or [
-            *op.settings[change].odds
+            *op.settings[change].odds_for(capability)
         ]
         turn = case["seed"] % len(values)
         others = [plain.but({change: value}) for value in (*values[turn:], *values[:turn])]

@@ -40,8 +40,8 @@ def capability_of(op: Any, function: Callable[..., Any], paths: tuple[str, ...] 
     except ValueError as error:
         raise GateError(f"the declaration of {op}: {error}") from None
     declared |= {"device": str(declared["device"])} if "device" in declared else {}
-    named, required, idle = _read_signature(operation(op), function)
-    capability = Capability(op, named, required, declared, paths, idle)
+    named, required, idle = _read_signature(operation(op), function, declared)
+    capability = Capability(op, named, required, declared, paths, idle, function is operation(op).definition)
     if not capability.dtypes:
         raise GateError(
             f"the declaration of {op} leaves it no dtype; give some of {', '.join(operation(op).dtypes)}"
@@ -66,9 +66,11 @@ def _check_declaration(op: Operation, declared: dict[str, Any]) -> None:
 
 
 def _read_signature(
-    op: Operation, function: Callable[..., Any]
+    op: Operation, function: Callable[..., Any], declared: dict[str, Any]
 ) -> tuple[frozenset[str], frozenset[str], tuple[str, ...]]:
     common = {*op.fixed, *(name for name, each in op.keywords.items() if each.role == "option")}
+    ambiguous = {name: each.default for name, each in op.keywords.items() if each.is_ambiguous}
+    common |= ambiguous.keys() & declared.keys()
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # compiled without a signature
@@ -80,9 +82,12 @@ def _read_signature(
         raise GateError(f"{op.name} must take {' and '.join(op.positional)} first, by position")
     named, required, idle = set(), set(), []
     for parameter in (each for each in parameters[len(slots) :] if each.kind != each.VAR_POSITIONAL):
+        is_its_own = parameter.name in ambiguous.keys() - common and not any(
+            parameter.default is each for each in (ambiguous[parameter.name], parameter.empty)
+        )
         if parameter.kind == parameter.VAR_KEYWORD:
             named |= common
-        elif parameter.name in known and parameter.kind != parameter.POSITIONAL_ONLY:
+        elif parameter.name in known and not is_its_own and parameter.kind != parameter.POSITIONAL_ONLY:
             named.add(parameter.name)
             required |= {parameter.name} if parameter.default is parameter.empty else set()
         elif parameter.default is parameter.empty:

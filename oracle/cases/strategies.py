@@ -28,6 +28,6 @@ def cases(
     op: Any, *, dtypes: Sequence[str] | None = None, function: Callable[..., Any] | None = None
 ) -> SearchStrategy[Case]:
     """Cases of one operation; with `function`, only those that its signature and declaration allow."""
-    capability = Capability.complete(op) if function is None else capability_of(op, function)
+    capability = Capability.usual(op) if function is None else capability_of(op, function)
     names = tuple(name for given in dtypes or capability.dtypes for name in dtype_names(given))
     return Decided(lambda choose: draw_case(choose, capability, names))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...problems import DTYPES, Array
+from ...problems import Array
 from ..model.capability import Capability
 from ..model.case import Case
 from ..model.choices import Choices
@@ -53,5 +53,5 @@ def repeat_for_layouts(case: Case, arrays: dict[str, Array]) -> bool:
 
 def plain_options(case: Case) -> dict[str, Any]:
     op = case.operation
-    options = {name: value for name, value in case.settings if name in op.keywords and name not in op.tensors}
-    return options | {name: DTYPES[value] for name, value in options.items() if name == "out_dtype"}
+    told = ((name, value) for name, value in case.settings if name in op.keywords and name not in op.tensors)
+    return {name: op.keywords[name].meaning(value) for name, value in told}

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import frexp, isfinite, prod
 from typing import Any
 
 import numpy as np
 
 from ...problems import DTYPES, Array, Shape
+from ...reference.activations import GATED
 from ..model.call import Call, most_terms
 from ..model.capability import Capability
 from ..model.case import Case
@@ -28,6 +30,9 @@ _KINDS = {
 _REAL = ("random", "range", "rising", "falling")
 _SYMMETRIC = ("exact", "small", "unit", "sparse", "wide", "random")
 _ADDED = ("bias", "multiply", "add")
+_EXPONENTS = range(-40, 61)  # of a typical result, with room for its factors and its sums
+_ON_THE_CURVE = (1, 3, 8)  # GELU's dip, its shoulders, and past where exp overflows
+_ENOUGH_OUTPUTS, _MOST_DRAWS = 128, 16  # for some to fall on each side of a limit
 
 Fill = Callable[[Case, Stream, dict[str, Array]], None]
 
@@ -51,13 +56,16 @@ def floats(
     settings = (
         Setting("data", "exact", _KINDS | more_kinds, draw=draw_kind, traits=(ordinary,)),
         *THINNING,
+        Setting("exponent", also=_EXPONENTS),  # of a typical result, if the seed is not to choose it
         Setting("special", None, SPECIALS, draw=draw_special, fit=_fit_special, traits=(_NO_SPECIAL,)),
         Setting(
             "special_in", also=None, draw=_draw_target, fit=lambda name, draft, _: draft["special"] and name
         ),
     )
     plain = ("small", "exact", "positive", "wide", "random")
-    return Data(settings, lambda case: _build(case, others, derived), _most_telling, plain)
+    return Data(
+        settings, lambda case: _build(case, others, derived), _most_telling, plain, further=_at_each_bend
+    )
 
 
 _NO_SPECIAL = resets("special", "on ordinary values", "special", None, declaration="finite=True")
@@ -103,17 +111,48 @@ def _build(case: Case, others: Fill | None, derived: Fill | None) -> Call:
 
 
 def _typical_exponent(case: Case, stream: Stream) -> int:
-    """Of a result. Sigmoid needs arguments on its slope and far out on its tails."""
-    return stream.pick((1, 2, 3, 4, 5, 7) if case["activation"] == "sigmoid" else (-3, 0, 1, 3, 6))
+    """Of a result. An activation needs arguments on its slope and far out on its tails.
+
+    A clamp needs some on each side of a limit, and not so many beyond it that it hides the sums.
+    """
+    if case["exponent"] is not None:
+        return int(case["exponent"])
+    slope = (1, 2, 3, 4, 5, 7) if case["activation"] == "sigmoid" else (-3, 0, 1, 3, 6)
+    usual = stream.pick((-1, 1, 2, 2, 3, 4, 8) if case["activation"] in GATED else slope)
+    if not (limits := _limit_exponents(case)):
+        return usual
+    near = stream.pick(limits) + stream.pick((-1, 0, 0, 1)) + 2 * (case["activation"] == "sigmoid")
+    return min(near, finfo(DTYPES[case.dtype]).maxexp - 1) if stream.below(4) else min(usual, max(limits) + 1)
+
+
+def _limit_exponents(case: Case) -> list[int]:
+    """Of the clamp's limits other than 0, as far as the dtype can reach them."""
+    limits, form = plain_options(case).get("clamp", ()), finfo(DTYPES[case.dtype])
+    least, most = max(form.minexp + 6, _EXPONENTS[0]), min(form.maxexp, _EXPONENTS[-1]) - 2
+    return [min(max(frexp(limit)[1], least), most) for limit in limits if limit and isfinite(limit)]
+
+
+def _at_each_bend(case: Case) -> list[Case]:
+    """One draw has results of one size, so each limit of a clamp and each part of a curve gets its own."""
+    is_curved = case["activation"] in GATED or (case["activation"] and case["clamp"])
+    exponents = {each + step for each in _limit_exponents(case) for step in (0, 2)}
+    exponents |= {*_ON_THE_CURVE} if is_curved else set()
+    outputs = max(prod(case.operation.outputs[0].shape(case.problem)), 1)
+    return [
+        case.but(data="exact", thin=1, part=0, exponent=exponent, seed=case["seed"] + 2 * draw)
+        for exponent in sorted(exponents)
+        for draw in range(min(-(-_ENOUGH_OUTPUTS // outputs), _MOST_DRAWS))
+    ]
 
 
 def _epilogue_operands(case: Case) -> list[tuple[str, Shape, np.dtype[Any]]]:
     shape, operands = case.operation.outputs[0].shape(case.problem), []
+    axis = case.operation.geometry.channel_axis
     for name in _ADDED:
         if form := case[name]:
             is_f32 = form == "f32" if name == "bias" else case["post_f32"]
             operands.append(
-                (name, shape if form == "full" else shape[1:2], DTYPES["f32" if is_f32 else case.dtype])
+                (name, shape if form == "full" else (shape[axis],), DTYPES["f32" if is_f32 else case.dtype])
             )
     return operands
 

@@ -53,6 +53,18 @@ class Call:
     def result_dtypes(self) -> list[np.dtype[Any]]:
         return [each.dtype(self) for each in self.outputs]
 
+    def flat(self) -> "Call":
+        """With its arrays reshaped to the geometry's flat form."""
+        op = self.operation
+        if (problem := op.geometry.flat(self.problem)) is self.problem:
+            return self
+        arrays = {
+            name: array.reshape(op.tensors[name].shape(problem))
+            for name, array in self.arrays.items()
+            if array.shape == op.tensors[name].shape(self.problem)
+        }
+        return replace(self, problem=problem, arrays=self.arrays | arrays)
+
     def mapped(self, dimension: str, size: int, change: Callable[[Array, int], Array]) -> "Call":
         """With each array that has this dimension changed along it, to this size."""
         op, arrays = self.operation, dict(self.arrays)

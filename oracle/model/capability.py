@@ -22,12 +22,20 @@ class Capability:
     declared: dict[str, Any] = field(default_factory=dict)
     paths: tuple[str, ...] = ()
     idle: tuple[str, ...] = ()  # its parameters that the gate does not know
+    takes_all: bool = False  # also what another function gets only by declaring it
 
     @classmethod
     def complete(cls, op: Any) -> "Capability":
         """Of a function that takes everything."""
         own = operation(op)
-        return cls(own.name, frozenset((*own.fixed, *own.keywords)))
+        return cls(own.name, frozenset((*own.fixed, *own.keywords)), takes_all=True)
+
+    @classmethod
+    def usual(cls, op: Any) -> "Capability":
+        """Of a function that takes all that needs no declaration."""
+        own = operation(op)
+        keywords = (name for name, each in own.keywords.items() if not each.is_ambiguous)
+        return cls(own.name, frozenset((*own.fixed, *keywords)))
 
     @property
     def operation(self) -> Operation:

@@ -47,7 +47,8 @@ def layout_setting(name: str, tensor: "Tensor") -> Setting:
             return "stepped"
         rank = 1 if draft.get(name) == "per_channel" else len(tensor.shape(draft["problem"]))
         is_plain = rank == 1 and name != "out" and layout not in ("stepped", "reversed", *REPEATING)
-        return "first" if is_plain or (layout == "last" and rank == 2) else layout
+        is_last = rank == 2 or (bool(allowed) and op.geometry.channel_axis == -1)  # its channels, already
+        return "first" if is_plain or (layout == "last" and is_last) else layout
 
     declaration = 'layout="contiguous"' * (not tensor.is_structured and name != "out")
     plain = resets(

@@ -60,6 +60,7 @@ class Geometry(ABC):
     dimensions: Mapping[str, Dimension]
     plainest: str
     rules: Mapping[str, Rule] = {}
+    channel_axis = 1  # of an input or a result that has channels
     trivial_elements = 64  # in a problem with fewer, little can go wrong
     coupled: ClassVar[tuple[str, ...]] = ()  # dimensions on whose remainders a fault may depend together
     usual: ClassVar[Mapping[str, Any]] = {}  # what most kernels would declare, if their authors knew to
@@ -91,6 +92,18 @@ class Geometry(ABC):
     def own(self, problem: Any) -> Any:
         """The problem that stands for a listed one; None if the operation has none like it."""
         return problem
+
+    def varied(self, choose: Choices, sizes: Sizes, capability: "Capability") -> Sizes:
+        """Drawn sizes, small or large, in one of the forms that the function takes."""
+        return sizes
+
+    def flat(self, problem: Any) -> Any:
+        """The same sums, in the form that bounds work on. Its tensors differ only by a reshape."""
+        return problem
+
+    def undeclared(self, capability: "Capability") -> tuple[str, str] | None:
+        """What was left out for want of a declaration, and the declaration that adds it."""
+        return None
 
     def drawn(self, problem: Any) -> Any:
         """The problem that the search uses in place of one that it drew."""

@@ -47,6 +47,16 @@ class Setting:
     fit: Callable[[Any, Draft, "Capability"], Any] | None = None  # to earlier settings and to a declaration
     describe: Callable[[Any], Any] = lambda value: value  # from what a caller or a list gives
     traits: tuple[Trait, ...] = ()
+    meaning: Callable[[Any], Any] = lambda value: value  # what a function is given for a value
+    offer: Callable[["Capability"], Mapping[Any, int]] | None = None  # the odds, where a function sets them
+    # An extra that a function may well have for a purpose of its own is taken for the gate's only if its
+    # default is the gate's too, or if it is declared.
+    is_ambiguous: bool = False
+    # From a function's declaration: what was left out for want of one, and the declaration that adds it.
+    undeclared: Callable[["Capability"], tuple[str, str] | None] = lambda _: None
+
+    def odds_for(self, capability: "Capability") -> Mapping[Any, int]:
+        return self.offer(capability) if self.offer else self.odds
 
     def read(self, text: str) -> Any:
         is_number = len(text) < 21 and text.isascii() and text.removeprefix("-").isdecimal()

@@ -23,7 +23,17 @@ from ..model.geometry import Dimension, Large, Sizes
 from ..model.operation import Operation, Tensor, register
 from ..model.setting import Draft, Setting
 from . import sizes as draws
-from .options import ACCURACY, ACTIVATION, BIAS, OUT_DTYPE, POST_OPS, channel_vector, post_ops, where
+from .options import (
+    ACCURACY,
+    ACTIVATION,
+    BIAS,
+    OUT_DTYPE,
+    POST_OPS,
+    PRODUCT_FINISH,
+    channel_vector,
+    post_ops,
+    where,
+)
 from .window_draws import draw_windowed, perturb, small_window, usual_window
 from .windows import WINDOW_DIMENSIONS, Windowed, images, nearest, overlaps, spatial_labels
 
@@ -325,7 +335,7 @@ _CONV = Operation(
     factors=("x", "w"),
     data=floats(),
     bound=partial(Convolved, _per_filter),
-    options=(BIAS, *POST_OPS, ACTIVATION, OUT_DTYPE, ACCURACY),
+    options=(BIAS, *POST_OPS, *PRODUCT_FINISH, OUT_DTYPE, ACCURACY),
     optional=(channel_vector("bias"), *post_ops(_Y)),
     share=1.5,
 )

@@ -1,24 +1,29 @@
 """The fully connected layer."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from math import prod
 from operator import attrgetter
 
 import numpy as np
 
 from ... import reference
-from ...problems import Linear
+from ...problems import BatchedLinear, Linear, Shape
 from ..bounds.products import Products
 from ..data.floats import floats
 from ..model.capability import Capability
+from ..model.case import Case
 from ..model.choices import Choices
-from ..model.geometry import Geometry, Large, Sizes
+from ..model.geometry import Dimension, Geometry, Large, Sizes, listed
 from ..model.operation import Operation, Tensor, register
-from ..model.setting import flag, resets
+from ..model.setting import Trait, flag, resets
 from . import sizes as draws
-from .options import ACCURACY, ACTIVATION, BIAS, OUT_DTYPE, POST_OPS, channel_vector, post_ops
+from .options import ACCURACY, BIAS, OUT_DTYPE, POST_OPS, PRODUCT_FINISH, channel_vector, post_ops
 
 _KEYS = ("batch", "inputs", "outputs")
+_BATCH_AXES = {1: 45, 2: 32, 3: 13, 4: 4, 0: 6}  # the odds of each number of them
+_FEW_ROWS = 12  # so many cost little more than one, and leave room for several axes above 1
 _LAYERS = (  # of BERT, GPT-2, ViT, MiniLM, ResNet and DLRM
     (768, 768), (768, 3072), (3072, 768), (768, 2304), (384, 1536), (1536, 384), (2048, 1000), (512, 2048),
     (1024, 1024), (512, 256), (479, 1024),
@@ -59,24 +64,62 @@ def _few(choose: Choices) -> Sizes:
     return {key: choose.pick((choose.between(1, 4), choose.between(2, 18))) for key in _KEYS}
 
 
+def _batch_axes(capability: Capability) -> tuple[int, ...]:
+    return capability.allowed("batch_axes") or (tuple(_BATCH_AXES) if capability.takes_all else (1,))
+
+
+def _are_batch_axes(value: object) -> bool:
+    return all(type(each) is int and each in _BATCH_AXES for each in listed(value))
+
+
+def _reshaped(problem: Linear, batch_shape: Shape) -> Linear:
+    return BatchedLinear.of(batch_shape, problem.in_channels, problem.out_channels)
+
+
 class Dense(Geometry):
-    problem_type, plainest, rules = Linear, "mb1ic1oc1", draws.LAYER_RULES
+    """ "batch" is the last batch axis, and "outer0" and so on are those before it. A "vector" has none."""
+
+    problem_type, plainest, channel_axis = Linear, "mb1ic1oc1", -1
+    rules = draws.LAYER_RULES | {"batch_axes": (_are_batch_axes, "some of 0, 1, 2, 3, 4")}
     dimensions = {  # noqa: RUF012
         "batch": draws.BATCH,
         "inputs": draws.INPUTS,
         "outputs": draws.OUTPUTS,
+        "outer": Dimension("an outer batch axis of {}", plain=2, keyword="batch_axes"),
     }
 
     def sizes(self, problem: Linear) -> Sizes:
-        return {"batch": problem.batch, "inputs": problem.in_channels, "outputs": problem.out_channels}
+        *outer, batch = problem.batch_shape or (1,)
+        sizes = {"batch": batch, "inputs": problem.in_channels, "outputs": problem.out_channels}
+        sizes |= {f"outer{axis}": size for axis, size in enumerate(outer)}
+        return sizes if problem.batch_shape else sizes | {"vector": 1}
 
     def problem(self, sizes: Sizes) -> Linear:
-        return Linear(*(sizes[key] for key in _KEYS))
+        shape = (*(size for key, size in sizes.items() if key.startswith("outer")), sizes["batch"])
+        is_vector = "vector" in sizes and shape == (1,)
+        return BatchedLinear.of(() if is_vector else shape, sizes["inputs"], sizes["outputs"])
 
     def fit(self, problem: Linear, capability: Capability) -> Linear:
-        names = (["batch"], ["channels", "in_channels"], ["channels", "out_channels"])
-        sizes = zip(self.sizes(problem).items(), names, strict=True)
-        return self.resized(problem, {key: draws.sized(capability, size, *own) for (key, size), own in sizes})  # type: ignore[no-any-return]
+        shape, counts = problem.batch_shape, _batch_axes(capability)
+        if len(shape) not in counts and not capability.takes_all:
+            count = min(counts, key=lambda each: (each == 0, abs(each - len(shape))))
+            shape = (1,) * count + shape
+            merged = len(shape) - count + 1
+            problem = _reshaped(problem, (prod(shape[:merged]), *shape[merged:]) if count else ())
+        names = {"inputs": ["channels", "in_channels"], "outputs": ["channels", "out_channels"]}
+        names |= {"batch": ["batch"] if problem.batch_shape or counts != (0,) else []}
+        sizes = {
+            key: draws.sized(capability, size, *names.get(key, ()))
+            for key, size in self.sizes(problem).items()
+        }
+        fitted: Linear = self.resized(problem, sizes)
+        # A vector that had to grow has gained an axis.
+        return (
+            fitted if len(fitted.batch_shape) == len(problem.batch_shape) else self._widened(fitted, counts)
+        )
+
+    def _widened(self, problem: Linear, counts: tuple[int, ...]) -> Linear:
+        return _reshaped(problem, (1,) * (min(filter(None, counts)) - 1) + problem.batch_shape)
 
     def draw(self, choose: Choices, capability: Capability, threads: int | None, effort: float) -> Sizes:
         def cost(sizes: Sizes) -> float:
@@ -100,6 +143,44 @@ class Dense(Geometry):
         draws.trim(choose, sizes, [*_KEYS], kept, threads, cost, 2_000_000 * (family in ("layer", "long")))
         return sizes | ({choose.pick(_KEYS): 0} if family == "empty" else {})
 
+    def varied(self, choose: Choices, sizes: Sizes, capability: Capability) -> Sizes:
+        """About as many rows, spread over the batch axes."""
+        counts, rows = _batch_axes(capability), sizes["batch"]
+        if counts == (1,):
+            return sizes
+        if rows > _FEW_ROWS:  # a vector would lose what these sizes were drawn for
+            counts = tuple(filter(None, counts)) or counts
+        count = choose.weighted({each: odds for each, odds in _BATCH_AXES.items() if each in counts})
+        shape: list[int] = []
+        for _ in range(count - 1):
+            size = choose.pick((2, 3, 2, 1, 4, 5, 8))
+            shape.append(size if size * prod(shape) * min(rows, 2) <= max(rows, _FEW_ROWS) else 1)
+        last = max(-(-rows // prod(shape)), min(rows, 2))
+        shape.insert(choose.below(count) if count and choose.chance(30) else len(shape), last)
+        return self.sizes(BatchedLinear.of(shape[:count], sizes["inputs"], sizes["outputs"]))
+
+    def flat(self, problem: Linear) -> Linear:
+        return _reshaped(problem, (problem.batch,)) if isinstance(problem, BatchedLinear) else problem
+
+    def undeclared(self, capability: Capability) -> tuple[str, str] | None:
+        if capability.takes_all or "batch_axes" in capability.declared:
+            return None
+        return "x of other than two axes", "batch_axes=[0, 1, 2, 3]"
+
+    def simpler(self, problem: Linear) -> Iterator[Linear]:
+        """One batch axis less: dropped, or merged with the next."""
+        shape = problem.batch_shape
+        for axis in range(len(shape) - 1):
+            for size in (shape[axis + 1], shape[axis] * shape[axis + 1]):
+                yield _reshaped(problem, (*shape[:axis], size, *shape[axis + 2 :]))
+
+    def traits(self) -> list[Trait]:
+        def flatten(case: Case) -> Case:
+            return case.but(problem=self.flat(case.problem))
+
+        plain = Trait("batch axes", "with one batch axis", flatten, declaration="batch_axes=1")
+        return [plain, *super().traits()]
+
     def large(self) -> list[Large]:
         return [
             Large("all axes large", _all_large, 6),
@@ -117,11 +198,16 @@ class Dense(Geometry):
         ]
 
 
-_X = Tensor("x", attrgetter("x_shape"), ("batch", "inputs"), lambda _: ("samples", "input channels"))
+def _labels(channels: str, problem: Linear) -> tuple[str, ...]:
+    outer = [f"along batch axis {axis}" for axis in range(len(problem.batch_shape) - 1)]
+    return (*outer, *["samples"] * bool(problem.batch_shape), channels)
+
+
+_X = Tensor("x", attrgetter("x_shape"), ("batch", "inputs"), partial(_labels, "input channels"))
 _W = Tensor(
     "w", attrgetter("w_shape"), ("outputs", "inputs"), lambda _: ("output channels", "input channels")
 )
-_Y = Tensor("y", attrgetter("y_shape"), ("batch", "outputs"), lambda _: ("samples", "output channels"))
+_Y = Tensor("y", attrgetter("y_shape"), ("batch", "outputs"), partial(_labels, "output channels"))
 _MASK = flag("return_mask", 30, "", traits=(resets("mask", "without the mask", "return_mask", False),))
 
 register(
@@ -132,12 +218,12 @@ register(
         operands=(_X, _W),
         outputs=(_Y, replace(_Y, name="mask", dtype=lambda _: np.dtype(bool), option="return_mask")),
         fixed=(),
-        problem_of=Linear.forward,
+        problem_of=BatchedLinear.forward,
         terms=attrgetter("in_channels"),
         factors=("x", "w"),
         data=floats(),
         bound=Products,
-        options=(BIAS, *POST_OPS, ACTIVATION, OUT_DTYPE, ACCURACY, _MASK),
-        optional=(channel_vector("bias"), *post_ops(_Y)),
+        options=(BIAS, *POST_OPS, *PRODUCT_FINISH, OUT_DTYPE, ACCURACY, _MASK),
+        optional=(channel_vector("bias", axis=-1), *post_ops(_Y)),
     )
 )

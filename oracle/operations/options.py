@@ -4,21 +4,53 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ...problems import DTYPES, FLOATS, dtype_name, resolve_dtype
+from ...problems import DTYPES, FLOATS, check_choice, dtype_name, resolve_dtype
 from ..bounds.transforms import is_winograd_shape
 from ..model.capability import Capability
 from ..model.choices import Choices
 from ..model.operation import Tensor
 from ..model.setting import Draft, Setting, resets
+from .clamps import CLAMP
+
+_ACTIVATIONS = {None: 58, "relu": 26, "sigmoid": 16}
+_ON_REQUEST: dict[str | None, int] = {
+    "gelu": 8,
+    "gelu_tanh": 8,
+    "silu": 8,
+}  # an `activation` parameter does not promise these
 
 
-def channel_vector(name: str, dimension: str = "outputs") -> Tensor:
-    return Tensor(name, lambda problem: problem.y_shape[1:2], (dimension,), lambda _: ("channels",))
+def channel_vector(name: str, dimension: str = "outputs", axis: int = 1) -> Tensor:
+    return Tensor(name, lambda problem: (problem.y_shape[axis],), (dimension,), lambda _: ("channels",))
 
 
-def _fit_activation(activation: str | None, _: Draft, capability: Capability) -> str | None:
-    allowed = capability.allowed("activations")
-    return activation if not allowed or activation in allowed else allowed[0]
+def _activation(odds: dict[str | None, int]) -> Setting:
+    def taken(capability: Capability) -> list[str | None]:
+        # One declaration may serve several primitives, of which some lack GELU and SiLU.
+        declared = capability.allowed("activations") or (odds if capability.takes_all else _ACTIVATIONS)
+        return [name for name in declared if name in odds] or [None]
+
+    def offer(capability: Capability) -> dict[str | None, int]:
+        return {name: weight for name, weight in odds.items() if name in taken(capability)}
+
+    def fit(activation: str | None, _: Draft, capability: Capability) -> str | None:
+        return activation if activation in taken(capability) else taken(capability)[0]
+
+    def describe(given: Any) -> Any:
+        check_choice("activation", given, odds)
+        return given
+
+    def undeclared(capability: Capability) -> tuple[str, str] | None:
+        names = [str(name) for name in odds if name not in taken(capability)]
+        if not names or "activation" not in capability.named or "activations" in capability.declared:
+            return None
+        every = ", ".join(f'"{name}"' if name else "None" for name in odds)
+        return ", ".join(names), f"activations=[{every}]"
+
+    return Setting(
+        "activation", None, odds, "without the activation", "option",
+        fit=fit, describe=describe, offer=offer, undeclared=undeclared,
+    )  # fmt: skip
 
 
 def _draw_accuracy(choose: Choices, draft: Draft, _: Capability) -> str:
@@ -72,14 +104,8 @@ POST_OPS = (
         fit=where(lambda d: d["dtype"] != "f32" and (d["multiply"] or d["add"]), False),
     ),
 )
-ACTIVATION = Setting(
-    "activation",
-    None,
-    {None: 58, "relu": 26, "sigmoid": 16},
-    "without the activation",
-    "option",
-    fit=_fit_activation,
-)
+ACTIVATION = _activation(_ACTIVATIONS)
+PRODUCT_FINISH = (_activation(_ACTIVATIONS | _ON_REQUEST), CLAMP)
 OUT_DTYPE = Setting(
     "out_dtype",
     None,
@@ -87,6 +113,7 @@ OUT_DTYPE = Setting(
     "without out_dtype",
     "extra",
     describe=describe_dtype,
+    meaning=DTYPES.get,
 )
 ACCURACY = Setting(
     "accuracy", "strict", {"strict": 1, "fast": 1}, role="extra", draw=_draw_accuracy,

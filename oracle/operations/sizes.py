@@ -8,10 +8,11 @@ from functools import reduce
 from math import lcm, prod
 from typing import Any
 
-from ...problems import ACTIVATIONS
+from ...reference.activations import ACTIVATION_FUNCTIONS
 from ..model.capability import Capability
 from ..model.choices import Choices
 from ..model.geometry import Dimension, Geometry, Large, Rule, Sizes, listed, one_of
+from .clamps import CLAMP_RULE
 
 _BLOCKS = (4, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 64, 96, 128)
 _POWERS = (128, 192, 256, 256, 384, 512, 1024, 2048)
@@ -31,7 +32,8 @@ def are_counts(value: Any) -> bool:
 
 
 LAYER_RULES: dict[str, Rule] = {
-    "activations": one_of(*ACTIVATIONS),
+    "activations": one_of(*ACTIVATION_FUNCTIONS),
+    "clamp": CLAMP_RULE,
     "multiple_of": (
         lambda value: (
             isinstance(value, Mapping) and value.keys() <= {*_MULTIPLES} and are_counts([*value.values()])

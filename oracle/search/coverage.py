@@ -24,10 +24,20 @@ def left_out(capabilities: dict[str, Capability], ops: Iterable[str], strays: li
             sorted(Capability.complete(capability.op).named - capability.named),
         )
         common = (*op.fixed, *(name for name, each in op.keywords.items() if each.role == "option"))
-        if names := [name for name in common if name in unnamed]:
+        common += tuple(name for name, each in op.keywords.items() if each.is_ambiguous)
+        if names := [name for name in common if name in unnamed and name not in capability.idle]:
             yield f"not varied, since {op.name} has no parameter of that name: {', '.join(names)}"
-        if capability.idle:
-            idle = _with_nearest(capability.idle, unnamed)
+        gaps = (*(each.undeclared(capability) for each in op.options), op.geometry.undeclared(capability))
+        if wanting := [gap for gap in gaps if gap]:
+            what, keywords = zip(*wanting, strict=True)
+            yield (
+                f"not tried, since {op.name} does not declare them: {'; '.join(what)}. "
+                f"To check them: @kernelgate.supports({', '.join(keywords)})"
+            )
+        if unknown := [
+            name for name in capability.idle if name not in op.keywords or not op.keywords[name].is_ambiguous
+        ]:
+            idle = _with_nearest(unknown, unnamed)
             yield f"left at their defaults, as parameters of {op.name} that the gate does not know: {idle}"
 
 

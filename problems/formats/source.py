@@ -10,7 +10,7 @@ from . import benchdnn, miopen, named, onnx_model, verbose
 from .problem_list import Collector, ProblemList
 from .text import Text, read_text
 
-_DESCRIPTOR_START = re.compile(r"""["']?(?:(?:mb|ic|oc|g|[iokspde][dhw])[0-9]+_?)+(?P<rest>.*)""")
+_DESCRIPTOR_START = re.compile(r"""["']?(?:vec_)?(?:(?:mb|ic|oc|g|[iokspde][dhw])[0-9]+_?)+(?P<rest>.*)""")
 
 
 def read_workloads(source: str | os.PathLike[str], *, batch_size: int | None = None) -> ProblemList:

@@ -10,7 +10,7 @@ from corpus.faults import FAULTS
 from corpus.kernels import RIGHT_KERNELS
 from corpus.trials import KernelDied, isolated, poison, run
 from kernelgate import reference
-from kernelgate.problems import FLOATS, PRIMITIVES, Axis, Conv, Linear, Pool, ProblemError
+from kernelgate.problems import FLOATS, PRIMITIVES, Axis, BatchedLinear, Conv, Linear, Pool, ProblemError
 
 
 def random_call(op, rng):
@@ -39,6 +39,10 @@ def random_call(op, rng):
         offered["bias"] = True
     if op in ("conv", "linear", "max_pool", "avg_pool"):
         offered |= {"multiply": "per_channel", "add": "full", "activation": pick("relu", "sigmoid")}
+    if op in ("conv", "linear") and pick(False, True):
+        offered |= {"activation": pick("gelu", "gelu_tanh", "silu"), "clamp": pick((0, 6), (None, 0.5))}
+    if op == "linear" and pick(False, True):
+        problem = BatchedLinear.of([size() % 4 for _ in range(pick(0, 2, 3))], size(), size())
     if op.startswith("avg"):
         offered["count_include_pad"] = False
     offered |= {
