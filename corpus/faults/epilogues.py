@@ -76,7 +76,7 @@ class GeluConstantCutShort(Kernel):
 
 
 @epilogues("conv", CONV, activation="silu")
-class SiluOverflows(Kernel):
+class ConvSiluOverflows(Kernel):
     """SiLU is z exp(z) / (1 + exp(z)), which is infinite or NaN above about 84."""
 
     def silu(self, z: Array) -> Array:

@@ -22,6 +22,11 @@ from . import sizes as draws
 from .options import ACCURACY, BIAS, OUT_DTYPE, POST_OPS, PRODUCT_FINISH, channel_vector, post_ops
 
 _KEYS = ("batch", "inputs", "outputs")
+_MULTIPLES = {
+    "batch": ["batch"],
+    "inputs": ["channels", "in_channels"],
+    "outputs": ["channels", "out_channels"],
+}
 _BATCH_AXES = {1: 45, 2: 32, 3: 13, 4: 4, 0: 6}  # the odds of each number of them
 _FEW_ROWS = 12  # so many cost little more than one, and leave room for several axes above 1
 _LAYERS = (  # of BERT, GPT-2, ViT, MiniLM, ResNet and DLRM
@@ -77,49 +82,23 @@ def _reshaped(problem: Linear, batch_shape: Shape) -> Linear:
 
 
 class Dense(Geometry):
-    """ "batch" is the last batch axis, and "outer0" and so on are those before it. A "vector" has none."""
-
-    problem_type, plainest, channel_axis = Linear, "mb1ic1oc1", -1
-    rules = draws.LAYER_RULES | {"batch_axes": (_are_batch_axes, "some of 0, 1, 2, 3, 4")}
+    problem_type, plainest, rules = Linear, "mb1ic1oc1", draws.LAYER_RULES
     dimensions = {  # noqa: RUF012
         "batch": draws.BATCH,
         "inputs": draws.INPUTS,
         "outputs": draws.OUTPUTS,
-        "outer": Dimension("an outer batch axis of {}", plain=2, keyword="batch_axes"),
     }
 
     def sizes(self, problem: Linear) -> Sizes:
-        *outer, batch = problem.batch_shape or (1,)
-        sizes = {"batch": batch, "inputs": problem.in_channels, "outputs": problem.out_channels}
-        sizes |= {f"outer{axis}": size for axis, size in enumerate(outer)}
-        return sizes if problem.batch_shape else sizes | {"vector": 1}
+        return {"batch": problem.batch, "inputs": problem.in_channels, "outputs": problem.out_channels}
 
     def problem(self, sizes: Sizes) -> Linear:
-        shape = (*(size for key, size in sizes.items() if key.startswith("outer")), sizes["batch"])
-        is_vector = "vector" in sizes and shape == (1,)
-        return BatchedLinear.of(() if is_vector else shape, sizes["inputs"], sizes["outputs"])
+        return Linear(*(sizes[key] for key in _KEYS))
 
     def fit(self, problem: Linear, capability: Capability) -> Linear:
-        shape, counts = problem.batch_shape, _batch_axes(capability)
-        if len(shape) not in counts and not capability.takes_all:
-            count = min(counts, key=lambda each: (each == 0, abs(each - len(shape))))
-            shape = (1,) * count + shape
-            merged = len(shape) - count + 1
-            problem = _reshaped(problem, (prod(shape[:merged]), *shape[merged:]) if count else ())
-        names = {"inputs": ["channels", "in_channels"], "outputs": ["channels", "out_channels"]}
-        names |= {"batch": ["batch"] if problem.batch_shape or counts != (0,) else []}
-        sizes = {
-            key: draws.sized(capability, size, *names.get(key, ()))
-            for key, size in self.sizes(problem).items()
-        }
-        fitted: Linear = self.resized(problem, sizes)
-        # A vector that had to grow has gained an axis.
-        return (
-            fitted if len(fitted.batch_shape) == len(problem.batch_shape) else self._widened(fitted, counts)
-        )
-
-    def _widened(self, problem: Linear, counts: tuple[int, ...]) -> Linear:
-        return _reshaped(problem, (1,) * (min(filter(None, counts)) - 1) + problem.batch_shape)
+        sizes = self.sizes(problem).items()
+        fitted = {key: draws.sized(capability, size, *_MULTIPLES.get(key, ())) for key, size in sizes}
+        return self.resized(problem, fitted)  # type: ignore[no-any-return]
 
     def draw(self, choose: Choices, capability: Capability, threads: int | None, effort: float) -> Sizes:
         def cost(sizes: Sizes) -> float:
@@ -142,6 +121,53 @@ class Dense(Geometry):
             kept = draws.lengthen(choose, sizes, [*_KEYS])
         draws.trim(choose, sizes, [*_KEYS], kept, threads, cost, 2_000_000 * (family in ("layer", "long")))
         return sizes | ({choose.pick(_KEYS): 0} if family == "empty" else {})
+
+    def large(self) -> list[Large]:
+        return [
+            Large("all axes large", _all_large, 6),
+            Large("whole tiles", _whole_tiles, 4),
+            Large("network layers", _layer, 2),
+            Large("decode", _decode, 2),
+            Large("a second panel", _long_axis, 3),
+            *(
+                draws.past_16_bits(noun, key, _few)
+                for noun, key in zip(("rows", "inputs", "outputs"), _KEYS, strict=True)
+            ),
+            draws.past_32_mib(self, "weights", attrgetter("w_shape"), _few, "inputs", "outputs"),
+            draws.past_32_mib(self, "input", attrgetter("x_shape"), _few, "batch", "inputs"),
+            draws.past_32_mib(self, "output", attrgetter("y_shape"), _few, "batch", "outputs"),
+        ]
+
+
+class BatchedDense(Dense):
+    """Its "batch" is the last batch axis, and "outer0" and so on are those before it. A "vector" has none."""
+
+    channel_axis = -1
+    rules = Dense.rules | {"batch_axes": (_are_batch_axes, "some of 0, 1, 2, 3, 4")}
+    dimensions = Dense.dimensions | {
+        "outer": Dimension("an outer batch axis of {}", plain=2, keyword="batch_axes")
+    }
+
+    def sizes(self, problem: Linear) -> Sizes:
+        *outer, batch = problem.batch_shape or (1,)
+        others = {f"outer{axis}": size for axis, size in enumerate(outer)}
+        return super().sizes(problem) | {"batch": batch} | (others if problem.batch_shape else {"vector": 1})
+
+    def problem(self, sizes: Sizes) -> Linear:
+        shape = (*(size for key, size in sizes.items() if key.startswith("outer")), sizes["batch"])
+        is_vector = "vector" in sizes and shape == (1,)
+        return BatchedLinear.of(() if is_vector else shape, sizes["inputs"], sizes["outputs"])
+
+    def fit(self, problem: Linear, capability: Capability) -> Linear:
+        counts, count = _batch_axes(capability), len(problem.batch_shape)
+        is_too_few = not count and draws.sized(capability, 1, "batch") > 1
+        if (count not in counts and not capability.takes_all) or is_too_few:
+            count = min(counts, key=lambda each: (each == 0, abs(each - count)))
+            padded = (1,) * count + problem.batch_shape
+            first = len(padded) - count + 1  # the axes up to here are merged
+            problem = _reshaped(problem, (prod(padded[:first]), *padded[first:]) if count else ())
+        fitted = super().fit(problem, capability)
+        return fitted if count else _reshaped(fitted, ())
 
     def varied(self, choose: Choices, sizes: Sizes, capability: Capability) -> Sizes:
         """About as many rows, spread over the batch axes."""
@@ -181,22 +207,6 @@ class Dense(Geometry):
         plain = Trait("batch axes", "with one batch axis", flatten, declaration="batch_axes=1")
         return [plain, *super().traits()]
 
-    def large(self) -> list[Large]:
-        return [
-            Large("all axes large", _all_large, 6),
-            Large("whole tiles", _whole_tiles, 4),
-            Large("network layers", _layer, 2),
-            Large("decode", _decode, 2),
-            Large("a second panel", _long_axis, 3),
-            *(
-                draws.past_16_bits(noun, key, _few)
-                for noun, key in zip(("rows", "inputs", "outputs"), _KEYS, strict=True)
-            ),
-            draws.past_32_mib(self, "weights", attrgetter("w_shape"), _few, "inputs", "outputs"),
-            draws.past_32_mib(self, "input", attrgetter("x_shape"), _few, "batch", "inputs"),
-            draws.past_32_mib(self, "output", attrgetter("y_shape"), _few, "batch", "outputs"),
-        ]
-
 
 def _labels(channels: str, problem: Linear) -> tuple[str, ...]:
     outer = [f"along batch axis {axis}" for axis in range(len(problem.batch_shape) - 1)]
@@ -214,7 +224,7 @@ register(
     Operation(
         "linear",
         reference.linear,
-        Dense(),
+        BatchedDense(),
         operands=(_X, _W),
         outputs=(_Y, replace(_Y, name="mask", dtype=lambda _: np.dtype(bool), option="return_mask")),
         fixed=(),

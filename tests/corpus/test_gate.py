@@ -73,6 +73,10 @@ def test_comparison_leaves_out_real_sizes_and_sequences():
     assert left_out == {"real sizes", "axes past 16 bits", "workspaces", "the call before"}
 
 
+def test_no_fault_hides_another_of_its_name():
+    assert all(backends.FAULTS[name] is fault for name, fault in FAULTS.items())
+
+
 def test_gate_gets_each_witness_unchanged():
     for fault in FAULTS.values():
         call = fault.witness

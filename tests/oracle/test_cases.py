@@ -14,6 +14,7 @@ from kernelgate.oracle.backends import as_result
 from kernelgate.oracle.cases.grammar import draw_case
 from kernelgate.oracle.cases.signature import capability_of
 from kernelgate.oracle.cases.strategies import cases
+from kernelgate.oracle.model.call import most_terms
 from kernelgate.oracle.model.capability import Capability
 from kernelgate.oracle.model.choices import Choices
 from kernelgate.oracle.model.layouts import LAYOUTS, lay_out, repeat_as
@@ -94,7 +95,8 @@ def test_exact_data_fits_the_accumulator_in_any_order(op):
         call = case.call()
         units = {name: np.abs(array.astype(np.float64)) for name, array in call.arrays.items()}
         peak = {name: array.max(initial=0) for name, array in units.items()}
-        total = case.operation.terms(case.problem) * np.prod([peak[name] for name in case.operation.factors])
+        terms = most_terms(case.operation.terms(case.problem), case["thin"])
+        total = terms * np.prod([peak[name] for name in case.operation.factors])
         total = (total + peak.get("bias", 0)) * max(peak.get("multiply", 1), 1) + peak.get("add", 0)
         assert total <= 2**24 * call.quantum, str(case)
         assert all(np.isfinite(array).all() for array in units.values())
