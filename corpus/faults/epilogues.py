@@ -67,7 +67,7 @@ class LinearGeluIsTheTanhOne(Kernel):
         return self.gelu_tanh(z)
 
 
-@epilogues("conv", CONV, values=ON_THE_CURVE, activation="gelu_tanh")
+@epilogues("conv", CONV, values={"x": [1], "w": [0.0625]}, activation="gelu_tanh")
 class GeluConstantCutShort(Kernel):
     """The cubic's coefficient is 0.0447, for 0.044715."""
 
