@@ -117,6 +117,10 @@ class Finished(Bound):
                 least, most = maybe_rounded(operand, operand, held, contract)
             if name == "multiply":
                 undecided = np.isinf(operand) & (low <= 0) & (high >= 0) & (low < high)
+                # An extra rounding may or may not overflow, and then 0 gives NaN or 0.
+                undecided = undecided | (
+                    (operand == 0) & (np.isinf(low) | np.isinf(high)) & (low < high) & twice
+                )
             if low is high and least is most:
                 low = high = low * operand if name == "multiply" else low + operand
             elif name == "multiply":

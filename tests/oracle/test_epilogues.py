@@ -258,3 +258,9 @@ def test_primitives_that_lack_them_refuse():
         optimized.linear(X, W)
     with pytest.raises(TypeError, match="clamp"):
         optimized.conv(X, X, clamp=(0, 6))
+
+
+def test_a_sum_that_a_second_rounding_would_overflow_may_still_be_multiplied_by_zero():
+    trial = build("kg1:linear:f16:mb7ic17oc48:multiply=full:data=huge:seed=30932", "round_twice")
+    with np.errstate(over="ignore"):
+        assert trial.judge(right(*trial.arrays, **trial.options)) is None
