@@ -48,7 +48,9 @@ def user_rows(workloads: Iterable[Workload], selection: Selection) -> Iterator[B
     floats = [dtype for dtype in selection.dtypes if dtype != "int8"] or ["f32"]
     for given in workloads:
         ops = (
-            [given.op] if given.op else [op for op, kind in PRIMITIVES.items() if type(given.problem) is kind]
+            [given.op]
+            if given.op
+            else [op for op, kind in PRIMITIVES.items() if isinstance(given.problem, kind)]
         )
         for op in ops:
             if given.dtype and (op == "conv_int8") != (given.dtype in ("u8", "s8")):
