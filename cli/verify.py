@@ -41,7 +41,8 @@ known_option = click.option(
 @click.option("--update-known", is_flag=True, help="Add this run's new findings to the known ones.")
 @click.option("--no-saved", is_flag=True, help=f"Neither try nor save failing cases in {SAVED_FOLDER}/.")
 @click.option("--state", type=FILE, help="Keep the run's progress here, and resume from it.")
-@click.option("--jobs", type=int, help="Worker processes [one for each core].")
+@click.option("--jobs", type=int, help="Worker processes [one for each core; at most 4 on a device].")
+@click.option("--device-memory", type=float, metavar="GIB", help="For all jobs' tensors [half the device's].")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 def verify(
     backend: str,

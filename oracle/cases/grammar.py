@@ -1,5 +1,7 @@
 """Drawing a whole case: a problem, its data, its options and where its operands lie."""
 
+from collections.abc import Iterable
+
 from ..model.capability import Capability
 from ..model.case import Case
 from ..model.choices import Choices
@@ -49,6 +51,14 @@ def draw_case(
                 else _draw(setting, choose, draft, capability)
             )  # fmt: skip
     return capability.conform(Case.of(op, draft))
+
+
+def redrawn(choose: Choices, case: Case, capability: Capability, names: Iterable[str]) -> Case:
+    """With these settings drawn anew."""
+    draft, settings = dict(case.draft), case.operation.settings
+    for name in names:
+        draft[name] = _draw(settings[name], choose, draft, capability)
+    return capability.conform(Case.of(case.operation, draft))
 
 
 def _draw(setting: Setting, choose: Choices, draft: Draft, capability: Capability) -> object:

@@ -1,34 +1,37 @@
 """Giving a kernel the operands that lie in host memory: as they are, as tensors, or on another device."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ...problems import Array
 from .host import Slot
-from .interop import to_torch
+from .interop import same_bits, to_numpy, to_torch
+from .torch_device import TorchDevice
 
 _ALIGNMENT = 256  # of a device's allocations
 
 
 class Handover:
-    def __init__(self, arrays: str, device: str) -> None:
+    """For one call."""
+
+    def __init__(self, arrays: str, device: TorchDevice | None) -> None:
         self._is_torch, self._device = arrays == "torch", device
-        self._mirrors: list[tuple[Array, Any]] = []
+        self._mirrors: list[tuple[Array, Any, Any]] = []  # a window, its copy, and the one that is given
 
     def operand(self, slot: Slot) -> Any:
         """On a device, inside a copy of its whole poisoned window, with its strides and its misalignment."""
         if not self._is_torch:
             return slot.array.view()
         tensor = to_torch(slot.array.view(), "cpu")
-        if self._device == "cpu":
+        if self._device is None:
             return tensor
-        window = to_torch(slot.window, "cpu")
-        lead = slot.window.ctypes.data % _ALIGNMENT
-        mirror = window.new_empty(lead + len(window), device=self._device)[lead:].copy_(window)
-        self._mirrors.append((slot.window, mirror))
+        lead, device = slot.window.ctypes.data % _ALIGNMENT, self._device.device
+        mirror = self._device.poisoned(lead + len(slot.window))[lead:]
+        self._mirrors.append((slot.window, to_torch(slot.window, "cpu").to(device), mirror))
         offset = (lead + slot.offset) // slot.array.itemsize
-        return tensor.new_empty(0, device=self._device).set_(
+        return tensor.new_empty(0, device=device).set_(
             mirror.untyped_storage(), offset, tensor.shape, tensor.stride()
         )
 
@@ -39,11 +42,24 @@ class Handover:
             else value
         )
 
-    def finish(self) -> None:
-        """Waits for all of the device's work, and brings back what it did to each window."""
-        if self._mirrors:
-            import torch
+    def begin(self, result_bytes: Iterable[int]) -> None:
+        """The operands arrive late, on the caller's stream, as an earlier layer's results do."""
+        if self._device:
+            self._device.poison_free_blocks(result_bytes)
+            self._device.delay()
+        for _, staged, mirror in self._mirrors:
+            mirror.copy_(staged)
 
-            torch.get_device_module(self._mirrors[0][1].device).synchronize(self._device)
-        for window, mirror in self._mirrors:
+    def finish(self, results: Iterable[Any]) -> bool:
+        """Waits for the device, and brings back each window. Returns whether the results were ready in time.
+
+        In time is when the next layer would read them, on the caller's stream.
+        """
+        if self._device is None:
+            return True
+        tensors = [each.detach() for each in results if hasattr(each, "detach")]
+        early = [each.clone() for each in tensors]
+        self._device.synchronize()
+        for window, _, mirror in self._mirrors:
             window[...] = mirror.cpu().numpy()
+        return same_bits(to_numpy(tuple(early)), to_numpy(tuple(tensors)))

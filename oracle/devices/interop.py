@@ -90,3 +90,12 @@ def copy_like(example: Any, values: Any, *, repeats: bool = True) -> Any:
     copy = strided(like.shape, like.dtype, like.strides)
     copy[...] = values
     return copy
+
+
+def same_bits(result: Any, other: Any) -> bool:
+    if isinstance(result, tuple) and isinstance(other, tuple):
+        return len(result) == len(other) and all(map(same_bits, result, other))
+    if not (isinstance(result, np.ndarray) and isinstance(other, np.ndarray)):
+        return type(result) is type(other) and result == other
+    bits = f"u{result.itemsize}" if result.itemsize <= 8 and result.dtype != object else result.dtype
+    return result.dtype == other.dtype and np.array_equal(result.view(bits), other.view(bits))

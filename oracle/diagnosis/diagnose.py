@@ -50,9 +50,8 @@ class Diagnosis:
             if failure.kind == "wrong":
                 failure = origin = with_cause(failure, self.failing)
             if keeps and not notes:
-                shrinker = Shrinker(
-                    failure, capability, self._same_as(failure, keeps), self._shrink_deadline(failure)
-                )
+                fails, deadline = self._same_as(failure, keeps), self._shrink_deadline(failure)
+                shrinker = Shrinker(failure, capability, fails, deadline, self._compiled(failure.case))
                 if not (is_smallest := shrinker.run()):
                     notes.append("shrinking ran out of time, so a smaller case may show the same fault")
                 failure = self._settled(shrinker.best, origin, notes)
@@ -81,6 +80,10 @@ class Diagnosis:
         return finding_of(
             replace(failure, cause=cause), self.backend, cures=cures, account=account_of(failure)
         )
+
+    def _compiled(self, case: Case) -> list[Case]:
+        is_usual = self._sandbox.paces[case.op].compilations.are_usual
+        return [each for each in self._sandbox.compiled if each.op == case.op and is_usual]
 
     def _shrink_deadline(self, failure: Failure) -> float:
         is_slow = not self._sandbox.restarts_cheaply or work(failure.case.problem) > _LARGE_WORK

@@ -1,7 +1,7 @@
 """Shrinking a failing case, wherever it came from: a strategy, a user's list or a saved file."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from random import Random
@@ -12,8 +12,13 @@ from ..model.case import Case
 from ..model.geometry import dimension_of, work
 from .examiner import Failure
 
-_NEIGHBOURS, _SMALL = 32, 5
+_NEIGHBOURS, _SMALL, _DRAWS_ON_COMPILED = 32, 5, 8
 _BISECTED = 64  # a larger size is bisected down to its threshold
+# For all sizes at once. Each keeps the remainder, and the second a whole tile as well.
+_CUTS: tuple[Callable[[int], int], ...] = (
+    lambda size: (size - 1) % 16 + 1,
+    lambda size: (size - 1) % 64 + 65,
+)
 
 
 class Shrinker:
@@ -23,16 +28,22 @@ class Shrinker:
         capability: Capability,
         fails: Callable[[Case, bool], Failure | None],
         deadline: float,
+        compiled: Sequence[Case] = (),
     ) -> None:
-        """`fails` is also told whether the step only makes a size smaller."""
+        """`fails` is also told whether the step only makes a size smaller.
+
+        `compiled` are cases for which the kernel has code already, if it compiles for each.
+        """
         self.best = failure
         self._capability, self._fails, self._deadline = capability, fails, deadline
+        self._compiled = compiled
         self._op, self._seen = failure.case.operation, {failure.case}
 
     def run(self) -> bool:
         """Returns whether the case stopped getting smaller before the time ran out."""
         is_smallest = False
         with suppress(OutOfTime):
+            self._reuse_compiled()
             self._descend()
             is_smallest = True
             # A trait can look needed only because removing it also moved the geometry or the data.
@@ -47,6 +58,24 @@ class Shrinker:
             any(self._accept(self.best.case.but(seed=seed)) for seed in range(min(3, self.best.case["seed"])))
             self._remove_traits()
         return is_smallest
+
+    def _reuse_compiled(self) -> None:
+        """First the steps that cost no compilation, and then those that make the most of one."""
+        data = [each.name for each in self._op.data.settings]
+        own = {name: self.best.case[name] for name in (*data, "seed", "calls", "changed")}
+        smaller = [each for each in self._compiled if work(each.problem) < work(self.best.case.problem)]
+        any(self._accept(each.but(own)) for each in sorted(smaller, key=lambda each: work(each.problem)))
+        for name in data * bool(self._compiled):
+            self._accept(self.best.case.but({name: self._op.settings[name].default}))
+        features = [name for name in self._traits() if not self._op.traits[name].is_size]
+        bare = self._capability.without(self.best.case, features)
+        sizes = {
+            key: size for key, size in bare.sizes.items() if size > 0 and self._op.geometry.dimension(key)
+        }
+        any(
+            self._accept(bare.resized({key: min(size, cut(size)) for key, size in sizes.items()}))
+            for cut in (_CUTS if self._compiled else ())
+        )
 
     def _traits(self) -> tuple[str, ...]:
         return self._capability.traits_of(self.best.case)
@@ -151,7 +180,10 @@ class Shrinker:
         if time.time() > self._deadline:
             raise OutOfTime
         self._seen.add(candidate)
-        if (failure := self._fails(candidate, is_smaller)) is None or failure.case != candidate:
-            return False
-        self.best = failure
-        return True
+        # Other data is free where this step has cost a compilation, and may fail where this does not.
+        for extra in range(_DRAWS_ON_COMPILED if self._compiled else 1):
+            drawn = candidate.but(seed=candidate["seed"] + extra)
+            if (failure := self._fails(drawn, is_smaller)) and failure.case == drawn:
+                self.best = failure
+                return True
+        return False

@@ -1,12 +1,14 @@
 """Objects over a socket. Arrays travel beside the pickle, uncopied."""
 
 import pickle
+import signal
 import socket
 import struct
 from typing import Any
 
 import numpy as np
 
+SHOW_STACK = signal.SIGUSR2  # a busy child answers this on its standard error
 _HEADER = struct.Struct("<Q")
 _INLINE_BYTES = 2**16
 

@@ -7,12 +7,13 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from .channel import receive, send
+from .channel import SHOW_STACK, receive, send
 
 _PACKAGE_PARENT = str(Path(__file__).parents[3])
 _PROGRAM = f"""\
@@ -24,8 +25,8 @@ main(int(sys.argv.pop()))
 # The shell's input is a pipe that only we hold. However we end, it closes, and the shell kills its group.
 # A paused group gets SIGHUP at that moment, which the shell must survive.
 _WATCHDOG = ("/bin/sh", "-c", "trap '' HUP; read _; kill -s KILL 0")
-_OUTPUT_TAIL = 4000
-_EXIT_SECONDS = 10
+_OUTPUT_TAIL = 20_000  # holds a deep stack
+_EXIT_SECONDS, _STACK_SECONDS, _LONGEST_WAIT = 10, 0.1, 10**6
 
 
 class Died(Exception):
@@ -45,10 +46,10 @@ class _Tail:
         self._pipe, self._lock, self._kept = os.fdopen(descriptor, "rb", 0), threading.RLock(), b""
         threading.Thread(target=self._follow, daemon=True).start()
 
-    def take(self) -> str:
+    def take(self, leave: str = "") -> str:
         with self._lock:
             self._read()
-            kept, self._kept = self._kept, b""
+            kept, self._kept = self._kept, leave.encode()
         return kept.decode(errors="replace")
 
     def _follow(self) -> None:
@@ -131,6 +132,25 @@ class Child:
         if error is not None:
             raise error
         return result
+
+    def answers_within(self, seconds: float) -> bool:
+        """Between `send` and `receive`. Its death counts as an answer."""
+        assert self._connection is not None
+        (waiting := select.poll()).register(self._connection, select.POLLIN)
+        try:
+            return bool(waiting.poll(1000 * min(max(seconds, 0), _LONGEST_WAIT)))
+        except BaseException:
+            self.retire()
+            raise
+
+    def activity(self) -> tuple[str, int]:
+        """The Python stack of the call in progress, and the process group of all that it has started."""
+        assert self._server is not None and self._watchdog is not None  # noqa: PT018
+        printed = self.take_output()
+        with suppress(ProcessLookupError):
+            os.kill(self._server, SHOW_STACK)
+        time.sleep(_STACK_SECONDS)
+        return self._output.take(leave=printed), self._watchdog.pid
 
     def retire(self) -> None:
         """Ends the process that serves calls. Its output can be taken until the next one starts."""

@@ -3,11 +3,11 @@
 import pickle
 import sys
 import time
-import traceback
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from ..cases.kernels import accounted_for, as_namespace, kernels_of
 from ..cases.signature import capability_of
 from ..devices.handover import Handover
 from ..devices.host import Slot, fill_numpy_cache, poison_heap, stir_heap
-from ..devices.interop import form_of, to_numpy
+from ..devices.interop import form_of, same_bits, to_numpy
+from ..devices.torch_device import Share, TorchDevice
 from ..errors import GateError
 from ..model.capability import Capability
 from ..model.case import Case
@@ -28,13 +29,16 @@ from ..model.geometry import work
 from ..model.layouts import REPEATING
 from ..model.registry import SCOPE, Scope
 from .code import Witness
+from .compilation import own_clock
+from .frameworks import keep_compiling
+from .outcome import Outcome, outcome_of
 from .threads import Teams
 
 _CALLS = {"once": 1, "twice": 2, "reused": 2, "many": 40}
 _MANY_SECONDS = 0.5
 _MOST_RESULTS = 3
-_LARGE_WORK, _MOST_BYTES_A_TERM = 10**7, 64
 _KEPT_BYTES = 2**26  # the slots of a larger call are not kept for the next one
+_LEFT_RUNNING = "the result changed after the caller's stream had read it: work was left on another stream"
 
 
 @dataclass(frozen=True)
@@ -47,20 +51,14 @@ class Request:
     later_dtypes: tuple[np.dtype[Any], ...] = ()  # of the outputs after the first
 
 
-@dataclass
-class Outcome:
-    results: list[Any] = field(default_factory=list)  # one for each call that gave other bits
-    returned: Any = None  # where that is not what the call left in `out`
-    seconds: float = 0.0  # of one call
-    skipped: str | None = None
-    kind: str | None = None  # of a failure that needs no reference to see
-    message: str = ""
-    cause: str | None = None  # the same for every failure of one fault, where that can be told
-
-
 class Harness:
     def __init__(
-        self, source: str | bytes, search_path: tuple[str, ...], dtypes: tuple[str, ...], watches: bool
+        self,
+        source: str | bytes,
+        search_path: tuple[str, ...],
+        dtypes: tuple[str, ...],
+        watches: bool,
+        share: Share,
     ) -> None:
         for name in dtypes:
             resolve_dtype("dtype", name, DTYPES)
@@ -82,6 +80,8 @@ class Harness:
         self._teams = Teams()
         self._earlier: tuple[Any, Any] | None = None  # a result as it was returned, and a copy
         self._reshaped: list[str] = []
+        self._is_ready = True  # whether the last call's results were, when it returned
+        self._devices = cache(lambda name: None if name == "cpu" else TorchDevice(name, share))
         poison_heap()
         with suppress(OSError):  # if a kernel exhausts the memory, Linux is to end this process and no other
             Path("/proc/self/oom_score_adj").write_text("1000")
@@ -130,19 +130,22 @@ class Harness:
 
     def _run(self, request: Request) -> Outcome:
         case, outcome, started = request.case, Outcome(), time.perf_counter()
-        function = self._functions[case.op][case["path"]]
+        function, device = (
+            self._functions[case.op][case["path"]],
+            self._devices(self._capabilities[case.op].device),
+        )
         for number in range(_CALLS[case["calls"]]):
             is_decoy = case["calls"] == "reused" and number == 0
             self._fill(request, is_decoy)
-            before = time.perf_counter()
+            before, own = time.perf_counter(), own_clock()
             try:
-                returned = self._call(function, request)
-            except NotImplementedError as refusal:
-                return Outcome(skipped=str(refusal) or "not implemented")
+                returned = self._call(function, request, device)
             except BaseException as error:
-                is_greedy = isinstance(error, MemoryError) and _could_be_needed(error, work(case.problem))
-                return Outcome(skipped="the kernel ran out of memory") if is_greedy else _raised(error)
+                return outcome_of(error, work(case.problem), device)
             outcome.seconds = time.perf_counter() - before
+            outcome.first_seconds = outcome.first_seconds if number else own_clock() - own
+            if not self._is_ready:
+                return Outcome(kind="unstable", message=_LEFT_RUNNING, cause="another stream")
             copy = _copied(to_numpy(returned))
             result = self._result(function, request, copy, outcome)
             fill_numpy_cache(prod(request.result[0]) * request.result[1].itemsize)
@@ -155,7 +158,7 @@ class Harness:
             del returned
             if complaint:
                 return Outcome(kind="memory", message=complaint)
-            if not is_decoy and not any(_same_bits(result, seen) for seen in outcome.results):
+            if not is_decoy and not any(same_bits(result, seen) for seen in outcome.results):
                 outcome.results.append(result)
             is_late = case["calls"] == "many" and time.perf_counter() - started > _MANY_SECONDS
             if is_late or len(outcome.results) == _MOST_RESULTS:
@@ -187,15 +190,20 @@ class Harness:
         for itemsize in {request.result[1].itemsize, 4}:
             fill_numpy_cache(prod(request.result[0]) * itemsize)
 
-    def _call(self, function: Callable[..., Any], request: Request) -> Any:
-        capability = self._capabilities[request.case.op]
-        handover = Handover(capability.declared.get("arrays", "numpy"), capability.device)
+    def _call(self, function: Callable[..., Any], request: Request, device: TorchDevice | None) -> Any:
+        handover = Handover(self._capabilities[request.case.op].declared.get("arrays", "numpy"), device)
         given = {name: handover.option(value) for name, value in request.keywords.items()}
         given |= {name: handover.operand(self._slots[name]) for name in request.case.layouts}
         inputs = {name: given[name] for name in request.arrays}
         forms = {name: form_of(each) for name, each in inputs.items()}
+        keep_compiling()
+        handover.begin(
+            prod(each.shape(request.case.problem)) * request.result[1].itemsize
+            for each in request.case.operation.outputs
+        )
         returned = function(*[given.pop(name) for name in request.case.operation.positional], **given)
-        handover.finish()
+        parts = returned if isinstance(returned, tuple | list) else [returned]
+        self._is_ready = handover.finish([*parts, given.get("out")])
         self._reshaped = [name for name, each in inputs.items() if form_of(each) != forms[name]]
         return returned
 
@@ -205,7 +213,7 @@ class Harness:
             return as_result(function, returned, request.result[1], *request.later_dtypes)
         out = _copied(self._slots["out"].array)
         first, *rest = returned if isinstance(returned, tuple) and returned else [returned]
-        outcome.returned = None if first is None or _same_bits(first, out) else returned
+        outcome.returned = None if first is None or same_bits(first, out) else returned
         return (out, *rest) if rest else out
 
     def _is_own(self, case: Case, returned: Any) -> bool:
@@ -227,7 +235,7 @@ class Harness:
             self._slots["out"].poison()
             if where := self._slots["out"].damage():
                 return f"the kernel wrote {'between the elements of' if where == 'to' else where} out"
-        if self._earlier and not _same_bits(to_numpy(self._earlier[0]), self._earlier[1]):
+        if self._earlier and not same_bits(to_numpy(self._earlier[0]), self._earlier[1]):
             return "the kernel overwrote the result that it returned from the call before"
         return None
 
@@ -238,34 +246,3 @@ def _copied(result: Any) -> Any:
     if isinstance(result, np.ndarray | np.generic):
         return np.array(result, order="K")
     return None if result is None else repr(result)[:60]
-
-
-def _same_bits(result: Any, other: Any) -> bool:
-    if isinstance(result, tuple) and isinstance(other, tuple):
-        return len(result) == len(other) and all(map(_same_bits, result, other))
-    if not (isinstance(result, np.ndarray) and isinstance(other, np.ndarray)):
-        return type(result) is type(other) and result == other
-    bits = f"u{result.itemsize}" if result.itemsize <= 8 and result.dtype != object else result.dtype
-    return result.dtype == other.dtype and np.array_equal(result.view(bits), other.view(bits))
-
-
-def _could_be_needed(error: Any, steps: int) -> bool:
-    """A slow kernel may hold every term of a large call at once. A request for more is a size gone wrong."""
-    asked = prod(error.shape) * error.dtype.itemsize if hasattr(error, "shape") else 0  # NumPy's says so
-    return steps > _LARGE_WORK and asked <= _MOST_BYTES_A_TERM * steps
-
-
-def _place_of(frame: traceback.FrameSummary) -> str:
-    return f"{Path(frame.filename).name}:{frame.lineno}"
-
-
-def _raised(error: BaseException) -> Outcome:
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if frame.filename != __file__] or frames[-1:]
-    own = [frame for frame in theirs if frame.filename == theirs[0].filename][-1]
-    caller = f", called from {_place_of(own)}" * (own is not theirs[-1])
-    place, text = _place_of(theirs[-1]), " ".join(str(error).split())[:400]
-    # One line can raise for many reasons, and many lines for one: the first words tell reasons apart.
-    words = " ".join(word for word in text.split()[:6] if word.isalpha())
-    message = f"the kernel raised {type(error).__name__} at {place}{caller}: {text}"
-    return Outcome(kind="crash", message=message, cause=f"{type(error).__name__}: {words or place}")

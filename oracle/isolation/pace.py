@@ -3,6 +3,8 @@
 from collections import deque
 from statistics import median
 
+from .compilation import Compilations
+
 _LEAST_TIMEOUT = 3.0
 _FIRST_CALL_SECONDS = 30.0  # for imports and JIT compilation
 _SLOWEST_RATE = 2e-5  # seconds for one multiply-add, in the slowest Python loops on a busy machine
@@ -19,6 +21,11 @@ class Pace:
         self._seconds: deque[float] = deque(maxlen=40)
         self._rates: deque[float] = deque(maxlen=15)
         self._largest: list[tuple[int, float]] = []
+        self.compilations = Compilations()
+
+    @property
+    def has_begun(self) -> bool:
+        return self._first is not None
 
     def record(self, work: int, seconds: float) -> None:
         if self._first is None:
@@ -35,12 +42,13 @@ class Pace:
         return _LEAST_TIMEOUT + self.start_up(is_cold) + 5 * max(self._seconds, default=0) + rate * work
 
     def start_up(self, is_cold: bool) -> float:
-        return _FIRST_CALL_SECONDS if self._first is None else 3 * self._first * is_cold
+        first = _FIRST_CALL_SECONDS if self._first is None else 3 * self._first * is_cold
+        return first + 3 * self.compilations.longest
 
     def short_timeout(self, work: int, is_cold: bool) -> float:
         """For a case that is expected to hang."""
         usual = median(self._seconds) + work * median(self._rates) if self._rates else 0.02
-        return 0.1 + 10 * usual + 2 * (self._first or 0) * is_cold
+        return 0.1 + 10 * usual + 2 * ((self._first or 0) * is_cold + self.compilations.longest)
 
     @property
     def largest_work(self) -> int:
@@ -54,7 +62,7 @@ class Pace:
     @property
     def patience(self) -> float:
         """How long a call that is running when the time ends is awaited."""
-        return max(_PATIENT_SECONDS, 3 * max(self._seconds, default=0))
+        return max(_PATIENT_SECONDS, 3 * max(self._seconds, default=0), 3 * self.compilations.longest)
 
     @property
     def effort(self) -> float:

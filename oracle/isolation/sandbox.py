@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 from ...problems import DTYPES
 from ..backends import NAMED, split_attribute
+from ..devices.torch_device import Share
 from ..errors import GateError
 from ..generic.transport import unpacked
 from ..model.call import Call
@@ -24,13 +25,15 @@ from ..model.case import Case
 from ..model.geometry import work
 from ..model.operation import Operation
 from .child import Child, Died
-from .harness import Harness, Outcome, Request
+from .compilation import is_compiling
+from .harness import Harness, Request
+from .outcome import Outcome
 from .pace import Pace
 from .pool import ALLOCATOR_SETTINGS
 from .threads import thread_settings
 
-_LOAD_SECONDS = 600.0
-_HISTORY = 24
+_LOAD_SECONDS = _COMPILE_SECONDS = 600.0
+_HISTORY, _MOST_COMPILED = 24, 200
 _PATIENCE = 8
 _CHECKING_ALLOCATOR = "libc_malloc_debug.so.0"
 # An overrun that the checking allocator finds is an "invalid pointer"; these are its other complaints.
@@ -58,6 +61,7 @@ class Source:
     dtypes: tuple[str, ...] = tuple(DTYPES)  # loaded up front, so that no call and no fork waits for one
     threads: dict[str, str] = field(default_factory=thread_settings)  # the user's, whatever a worker's are
     is_watched: bool = False  # for the files behind it
+    share: Share = Share()  # of a device's memory
 
     @property
     def digest(self) -> str | None:
@@ -104,6 +108,7 @@ class Sandbox:
         self._warm: set[tuple[str, str]] = set()
         self.paces: dict[str, Pace] = defaultdict(Pace)
         self.history: deque[Case] = deque(maxlen=_HISTORY)  # what the present process has run
+        self.compiled: deque[Case] = deque(maxlen=_MOST_COMPILED)  # the same, of calls that made it compile
         self.deadline = float("inf")
 
     @cached_property
@@ -134,7 +139,7 @@ class Sandbox:
 
     @property
     def restarts_cheaply(self) -> bool:
-        return self._child.forks
+        return self._child.forks and not any(each.compilations.are_usual for each in self.paces.values())
 
     def paths_for(self, case: Case) -> list[str]:
         if not self.capabilities[case.op].paths:
@@ -147,38 +152,62 @@ class Sandbox:
         return paths
 
     def run(self, case: Case, call: Call, wait: Wait = "usual", *, is_followed: bool = False) -> Outcome:
-        capability, pace, size = self.capabilities[case.op], self.paces[case.op], work(case.problem)
+        pace, keywords = self.paces[case.op], self.capabilities[case.op].keywords(call)
+        form = call.result_shape, call.result_dtype
+        request = Request(case, call.arrays, keywords, form, is_followed, (*call.result_dtypes[1:],))
+        if not (outcome := self._attempt(request, wait)).results:
+            return outcome
+        seconds, is_cold = outcome.seconds, (case.op, case.dtype) not in self._warm
+        self._warm.add((case.op, case.dtype))
+        if wait != "short" and pace.compilations.suspects(outcome.first_seconds):
+            again = outcome
+            with suppress(OutOfTime):
+                again = self._attempt(request, wait) if case["calls"] == "once" else outcome
+            if not (again.results or again.skipped):
+                return again
+            if pace.compilations.record(outcome.first_seconds, again.seconds, is_cold):
+                self.compiled.append(case)
+            if pace.has_begun:  # the first call's time stands for every new process's
+                seconds = min(seconds, again.seconds or seconds)
+        pace.record(work(case.problem), seconds)
+        return outcome
+
+    def _attempt(self, request: Request, wait: Wait) -> Outcome:
         self._start()
-        timeout = self._timeout(case, wait)
-        allowed = min(timeout, self.deadline - time.time())
-        if allowed <= 0:
+        timeout = self._timeout(request.case, wait)
+        if time.time() >= self.deadline:
             raise OutOfTime
-        request = Request(
-            case,
-            call.arrays,
-            capability.keywords(call),
-            (call.result_shape, call.result_dtype),
-            is_followed,
-            (*call.result_dtypes[1:],),
-        )
-        self.history.append(case)
+        self.history.append(request.case)
         try:
-            outcome: Outcome = self._child.call(Harness.run, request, timeout=allowed)
+            outcome = self._answer(request, timeout, may_compile=wait != "short")
         except TimeoutError:
-            if allowed < timeout:
-                raise Unanswered(case) from None
+            if time.time() >= self.deadline:
+                raise Unanswered(request.case) from None
             return Outcome(kind="hang", message=f"the kernel did not return within {timeout:.1f} s")
         except Died as death:
             if self._checks_heap and _ALLOCATOR_ABORT.search(death.output):
                 # glibc's checking allocator can abort on its own; the usual one must agree.
                 self.close()
                 self._child, self._checks_heap = _child_for(self._source, checks_heap=False), False
-                return self.run(case, call, wait, is_followed=is_followed)
+                return self._attempt(request, wait)
             return Outcome(kind="crash", message=f"the kernel's process {death}{_last_words(death.output)}")
-        if outcome.results:
-            self._warm.add((case.op, case.dtype))
-            pace.record(size, outcome.seconds)
+        if outcome.is_fatal:
+            self.restart()
         return outcome
+
+    def _answer(self, request: Request, timeout: float, *, may_compile: bool) -> Outcome:
+        """A kernel that is seen to be compiling gets the timeout again, and once more afterwards."""
+        child, limit = self._child, min(self.deadline, time.time() + max(timeout, _COMPILE_SECONDS))
+        child.send(Harness.run, request, timeout=max(min(timeout, limit - time.time()), 0.01))
+        was_compiling = False
+        while not child.answers_within(min(timeout, limit - time.time())):
+            is_late = time.time() >= limit
+            is_busy = may_compile and not is_late and is_compiling(*child.activity())
+            if (is_late or not (is_busy or was_compiling)) and not child.answers_within(0):
+                child.retire()
+                raise TimeoutError
+            was_compiling = is_busy
+        return child.receive(_LOAD_SECONDS)  # type: ignore[no-any-return]
 
     def take_output(self) -> str:
         return self._child.take_output()
@@ -215,6 +244,7 @@ class Sandbox:
             return
         self._warm.clear()
         self.history.clear()
+        self.compiled.clear()
         try:
             self._child.start(min(_LOAD_SECONDS, max(self.deadline - time.time(), 0.01)))
         except TimeoutError:
@@ -237,7 +267,7 @@ def _child_for(source: Source, *, checks_heap: bool) -> Child:
     if checks_heap and _has_checking_allocator():
         settings |= {"LD_PRELOAD": _CHECKING_ALLOCATOR, "MALLOC_CHECK_": "3", "MALLOC_TOP_PAD_": str(2**26)}
     inherited = {name: os.environ[name] for name in os.environ.keys() - thread_settings().keys()}
-    arguments = (source.payload, source.search_path, source.dtypes, source.is_watched)
+    arguments = (source.payload, source.search_path, source.dtypes, source.is_watched, source.share)
     return Child(settings | inherited | source.threads, Harness, arguments, may_fork=True)
 
 

@@ -14,7 +14,7 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, cast
 
-from .channel import receive, send
+from .channel import SHOW_STACK, receive, send
 
 _PF_EXITING = 4  # Linux can still list a thread for a moment after it was joined
 
@@ -23,6 +23,7 @@ def main(descriptor: int) -> None:
     """Prepares once, then serves each connection that it is handed: in a fork, where that is safe."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(all_threads=False)
+    faulthandler.register(SHOW_STACK, all_threads=False)
     for stream in (sys.stdout, sys.stderr):  # we read them, whatever the terminal can show
         cast(TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
     control = socket.socket(fileno=descriptor)

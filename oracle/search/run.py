@@ -15,6 +15,7 @@ from typing import Any
 
 from ...problems.formats import ProblemList
 from ..backends import NAMED
+from ..devices.torch_device import MOST_JOBS, Share
 from ..diagnosis.examiner import Failure, Passed, Skipped
 from ..diagnosis.finding import Finding
 from ..errors import GateError
@@ -64,6 +65,7 @@ def verify(
     saved: Location | None = SAVED_FOLDER,
     state: Location | None = None,
     jobs: int | None = None,
+    device_memory: float | None = None,
     executor: Executor | None = None,
     max_findings: int | None = None,
     shrink: bool = True,
@@ -75,11 +77,11 @@ def verify(
     least 10,000) or a minute. `shapes` checks a list of problems instead, and `allow_skips` lets it pass with
     entries that cannot be read or run. `known` names the file of known findings, to which `update_known` adds
     this run's. `saved` is the folder of failing cases (None keeps none), and `state` a file through which an
-    interrupted run resumes. `jobs` shards run at once, on `executor` if one is given. Ctrl-C ends the run
-    with a partial report.
+    interrupted run resumes. `jobs` shards run at once, on `executor` if one is given. Their tensors share
+    `device_memory` GiB of a device, by default half of it. Ctrl-C ends the run with a partial report.
     """
     started = clock.time()
-    _check_numbers(time=time, cases=cases, jobs=jobs, max_findings=max_findings)
+    _check_numbers(time=time, cases=cases, jobs=jobs, device_memory=device_memory, max_findings=max_findings)
     source, observer = replace(Source.of(backend), is_watched=state is not None), observer or Observer()
     SCOPE.set(kernels := Scope(lambda: offer_of(source, executor)[1]))
     asked, named_dtypes = selection(ops, dtypes)
@@ -102,6 +104,8 @@ def verify(
             "shapes": report.shapes,
         }
         state_file.check_scope(extent | {"seed": report.seed, "code": source.digest}, entries.excuses)
+    sharers = jobs or min(slots, MOST_JOBS)
+    source = replace(source, share=Share(device_memory, sharers))
     job = Job(uuid.uuid4().hex, source, report.seed or 0, entries, shrink, update_known, listed is not None)
     observer.started(report)
     with ExitStack() as resources:
@@ -151,7 +155,8 @@ def verify(
                 max_findings,
                 lambda: earlier + clock.time() - started,
             )
-            campaign.run(executor, slots, deadline)
+            is_shared = any(each.device != "cpu" for each in capabilities.values())
+            campaign.run(executor, sharers if is_shared else slots, deadline)
             if update_known or not campaign.has_enough:
                 account_for_list(campaign, allow_skips) if listed else account_for_search(
                     campaign, capabilities, named_dtypes

@@ -2,10 +2,12 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from ..cases.variation import Variations
 from ..diagnosis.examiner import Examiner
 from ..diagnosis.triage import Triage
 from ..isolation.sandbox import Sandbox, Source
@@ -35,6 +37,7 @@ class Session:
         self.sandbox = sandbox or Sandbox(job.source)
         self.examine = Examiner(self.sandbox, job.known.accepted)
         self.triage = Triage(self.examine, job.source.label, shrinks=job.shrinks, surveys=job.surveys)
+        self.variations: dict[str, Variations] = defaultdict(Variations)
         self.seconds_on_repeats = 0.0
         self._started = time.monotonic()
 

@@ -132,6 +132,7 @@ class _Run:
 
         shard, session = self._shard, self._session
         capability, pace = session.sandbox.capabilities[shard.op], session.sandbox.paces[shard.op]
+        variations = session.variations[shard.op]
         kinds = large_kinds(capability) if shard.purpose == "large" else [None]
         steering = Steering(
             f"{session.job.seed} {shard.op} {shard.purpose} {shard.block}", shard.start, shard.memory[0]
@@ -141,11 +142,15 @@ class _Run:
             return kinds[(shard.block * LARGE_BLOCK + steering.position) % len(kinds)]
 
         def decide(choose: Choices) -> Case:
-            return draw_case(choose, capability, shard.dtypes, pace.effort, kind())
+            varied = variations.draw(choose, capability) if shard.purpose == "search" else None
+            return varied or draw_case(choose, capability, shard.dtypes, pace.effort, kind())
 
         def check(drawn: Case) -> dict[str, float]:
             case = session.examine.affordable(drawn) if kind() else drawn
+            started, before = time.monotonic(), pace.compilations.seconds
             scores = self._check(case, kind().name if kind() and case == drawn else None)
+            compiling = (pace.compilations.seconds - before) * pace.compilations.are_usual
+            variations.record(case, time.monotonic() - started, compiling)
             return {} if kind() else scores
 
         try:
