@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 from ..errors import GateError
@@ -27,6 +28,9 @@ class Allowance:
     widens_sums: bool = False  # so far that one result cannot tell this cause from a lost term
 
 
+# Hopper's tensor cores keep 14 bits of a sum of fp8 products. Kernels move it to float32 after so many terms.
+FP8_INTERVALS = {f"hopper_fp8_{terms}": float(terms) for terms in (128, 256, 512, 1024)} | {"hopper_fp8": inf}
+
 # In the order in which a failure is tried against them: the narrowest first.
 ALLOWANCES = {
     "ignore_nan": Allowance("convention", "ignores NaN"),
@@ -50,6 +54,7 @@ ALLOWANCES = {
     "float_accumulate": Allowance("precision", "sums integers in float32", "size", True),
     "saturate_pairs": Allowance("precision", "saturates 16-bit pairs", "size", True),
     "tensor_core": Allowance("precision", "truncates as it accumulates", "size", True),
+    **dict.fromkeys(FP8_INTERVALS, Allowance("precision", "sums fp8 products in 14 bits", "size", True)),
     "winograd": Allowance("precision", "has the error of Winograd's algorithm", "leak", True),
     "fft": Allowance("precision", "has the error of convolution by FFT", "leak", True),
     "strassen": Allowance("precision", "has the error of Strassen's algorithm", "leak", True),
@@ -71,6 +76,12 @@ _IMPLIED: dict[str, Iterable[str]] = {
 
 def widened(contract: Contract, *names: str) -> Contract:
     return contract.union(*(_IMPLIED.get(name, {name}) for name in names))
+
+
+def name_of(contract: Contract) -> str:
+    """Without the allowances that another implies. A strict contract has none."""
+    implied = {each for name in contract for each in _IMPLIED.get(name, ()) if each != name}
+    return "+".join(name for name in ALLOWANCES if name in contract - implied)
 
 
 def contract_for(stated: object, dtype: str) -> Contract:

@@ -15,7 +15,15 @@ from .bound import SAMPLE, Admissible, Radius, magnitude
 from .contracts import ALLOWANCES, TELLING, Contract
 from .epilogue import Finished, Mask
 from .given import common_quantum, has_random_signs, is_shuffled, regularity
-from .rounding import SMALLEST_NORMAL, SMALLEST_SUBNORMAL, Interval, U, nearest, smallest_normal
+from .rounding import (
+    SMALLEST_NORMAL,
+    SMALLEST_SUBNORMAL,
+    SUBNORMAL_CUT,
+    Interval,
+    U,
+    nearest,
+    smallest_normal,
+)
 
 FALSE_ALARM = 1e-9  # the chance, for one case, that a right kernel leaves the random radius
 _CONCENTRATED_TERMS, _COSTLY_STEPS = 64, 10**7
@@ -107,7 +115,8 @@ class Sum(Finished):
         for name in _NARROW:
             if f"{name}_accumulate" in contract:
                 radius = radius + self._narrow_accumulation(name)
-        if contract & {"tf32", "bf16_inputs", "flush_subnormals"}:
+        is_cut = "tensor_core" in contract and self.call.nature in ("any", "given")
+        if is_cut or contract & {"tf32", "bf16_inputs", "flush_subnormals"}:
             radius = radius + self._operand_error(contract)
         return radius
 
@@ -168,7 +177,9 @@ class Sum(Finished):
     def _operand_error(self, contract: Contract) -> Radius:
         """The most that the sum moves if each factor moves as far as narrowing or flushing can take it."""
         call = self.call
-        tiny = smallest_normal(DTYPES[call.dtype]) if "flush_subnormals" in contract else 0.0
+        normal = smallest_normal(DTYPES[call.dtype])
+        tiny = normal * ("flush_subnormals" in contract)
+        cut = normal * SUBNORMAL_CUT * ("tensor_core" in contract and call.nature != "exact")
         is_tf32 = "tf32" in contract and len(call.operation.factors) > 1
         dropped = 16 if "bf16_inputs" in contract else 13 if is_tf32 else 0
 
@@ -176,6 +187,7 @@ class Sum(Finished):
             size = magnitude(array)
             narrowed = size.astype(np.float32).view(np.uint32) & (2**dropped - 1) != 0
             error = narrowed * 2.0 ** (dropped - 23) * np.maximum(size, SMALLEST_NORMAL)
+            error = error + cut * ((size > 0) & (size < normal))
             return np.asarray(size + np.maximum(error, size * (size < tiny)))
 
         moved: Array = np.maximum(self.run(enlarged) - self.absolute, 0) * (1 + 2.0**-10)

@@ -12,6 +12,9 @@ U = 2.0**-24  # the most that one float32 rounding changes a value, relative to 
 SMALLEST_SUBNORMAL = 2.0**-149
 SMALLEST_NORMAL = 2.0**-126
 LARGEST = float(np.finfo(np.float32).max)
+# A tensor core aligns a group of 16 products and their accumulator as if a subnormal factor were the least
+# normal one. That costs as much as moving the factor by this share of the least normal.
+SUBNORMAL_CUT = 17 * 2.0**-23
 
 Interval = tuple[Array, Array]
 

@@ -19,7 +19,7 @@ Fails = Callable[[Case], Failure | None]  # it fits the case to the function fir
 
 def with_cause(failure: Failure, fails: Fails) -> Failure:
     """The failure with the allowance that other data confirms; or a failure on it that none admits."""
-    if not failure.excuses:
+    if is_too_costly(failure) or not failure.excuses:
         return failure
     plain = failure.case.but(special=None, thin=1, part=0, changed=None, calls="once")
     seen, op = [failure], plain.operation
@@ -46,6 +46,14 @@ def with_cause(failure: Failure, fails: Fails) -> Failure:
     return min(seen, key=lambda each: len(each.excuses))
 
 
+def is_too_costly(failure: Failure) -> bool:
+    """Each allowance costs a run of a derived bound, on each probe. The cause is sought after shrinking."""
+    return (
+        failure.case.operation.has_signature
+        and failure.case.problem.elements + failure.case.problem.steps // 16 > _CHEAP_WORK
+    )
+
+
 def lost_term(failure: Failure, suspect: str, fails: Fails) -> Failure | None:
     """A failure on data where this allowance leaves no room; with no such data, the failure itself."""
     op = failure.case.operation
@@ -64,6 +72,8 @@ def lost_term(failure: Failure, suspect: str, fails: Fails) -> Failure | None:
 def _probes(plain: Case) -> Iterator[Case]:
     """Ordinary data of every kind, and sums of few terms."""
     kinds, draws = plain.operation.data.plain, _DRAWS if work(plain.problem) < _CHEAP_WORK else 1
+    if plain.operation.has_signature:  # a convention about an option explains no failure without it
+        yield plain.but({each.name: each.default for each in plain.operation.options})
     yield from (plain.but(data=kind, seed=seed) for seed in range(min(draws, 2)) for kind in kinds)
     for seed in range(draws):
         yield plain.but(

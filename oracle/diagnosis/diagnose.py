@@ -10,7 +10,7 @@ from ..isolation.sandbox import OutOfTime, Wait
 from ..model.case import Case
 from ..model.geometry import work
 from .accounts import account_of, best_account
-from .causes import lost_term, with_cause
+from .causes import is_too_costly, lost_term, with_cause
 from .examiner import Examiner, Failure, Passed, Result
 from .explain import finding_of
 from .finding import Finding, family
@@ -55,7 +55,9 @@ class Diagnosis:
                 if not (is_smallest := shrinker.run()):
                     notes.append("shrinking ran out of time, so a smaller case may show the same fault")
                 failure = self._settled(shrinker.best, origin, notes)
-                if failure.kind == "wrong" and origin.excuses and not origin.cause:
+                if failure.kind == "wrong" and is_too_costly(origin):
+                    failure = with_cause(failure, self.failing)
+                elif failure.kind == "wrong" and origin.excuses and not origin.cause:
                     # In a long sum, an error may use too little of an allowance to be evidence for it.
                     explained = with_cause(failure, self.failing)
                     failure = explained if explained.cause in origin.excuses else failure
@@ -188,7 +190,8 @@ class Diagnosis:
         is_plain = (
             failure.kind == "wrong"
             and not is_explained
-            and (not failure.excuses or self._is_plain_bug(failure))
+            and not is_too_costly(failure)
+            and self._is_plain_bug(failure)
         )
 
         def fails(case: Case, is_smaller: bool) -> Failure | None:

@@ -25,11 +25,13 @@ class Row:
     paths: dict[str, Count] = field(default_factory=dict)
     kinds: dict[str, Count] = field(default_factory=dict)  # of large problem
     largest: dict[str, Count] = field(default_factory=dict)  # by a phrase such as "{} input channels"
+    contract: str = ""  # under which it was judged, unless that is strict
 
     def add(self, other: "Row") -> None:
         for name in ("checked", "skipped", "failed", "trivial", "inconclusive"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.use_budget(other.budget_used)
+        self.contract = other.contract or self.contract
         self.paths = dict(Counter(self.paths) + Counter(other.paths))
         self.kinds = dict(Counter(self.kinds) + Counter(other.kinds))
         self.largest = dict(Counter(self.largest) | Counter(other.largest))

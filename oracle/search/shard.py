@@ -9,7 +9,7 @@ from functools import cache
 from random import Random
 from typing import Any, Literal
 
-from ..bounds.contracts import ALLOWANCES
+from ..bounds.contracts import ALLOWANCES, name_of
 from ..cases.grammar import draw_case, large_kinds
 from ..cases.listed import listed_problem, telling_cases
 from ..data.calls import LONG_SUM
@@ -196,6 +196,7 @@ class _Run:
             case.problem.elements < case.operation.geometry.trivial_elements or not case.problem.steps
         )
         row.checked, row.trivial = row.checked + 1, row.trivial + is_trivial
+        row.contract = name_of(self._session.examine.contract(case))
         row.kinds |= {kind: row.kinds.get(kind, 0) + 1} if kind else {}
         row.largest = dict(Counter(row.largest) | _extents(case))
         scores = {"unvisited paths": unvisited - len(ran)}

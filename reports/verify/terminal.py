@@ -8,6 +8,7 @@ from collections import Counter
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from ...oracle.bounds.contracts import ALLOWANCES
 from ...oracle.diagnosis.finding import Finding
 from ...oracle.search.campaign import Observer
 from ...oracle.search.report import Report, Row
@@ -50,7 +51,8 @@ class Terminal(Observer):
         if finding.known:
             self.say(f"known {finding.kind} in {finding.op}: {finding.message.splitlines()[0]}", "yellow")
             return
-        self.say(f"\n{finding.kind.upper()}  {finding.op} {finding.dtype}", "bold red")
+        needs = f': needs the contract "{finding.cause}"' * (finding.cause in ALLOWANCES)
+        self.say(f"\n{finding.kind.upper()}  {finding.op} {finding.dtype}{needs}", "bold red")
         self.say(
             textwrap.indent(f"{finding.message}\ncase:   {finding.case}\nreplay: {finding.replay}", "  ")
         )
@@ -93,6 +95,7 @@ class Terminal(Observer):
             f"too few to show much ({row.checked - row.trivial} not trivial)" * is_few,
             f"{row.failed:,} failed" * bool(row.failed),
             f"{row.skipped:,} skipped" * bool(row.skipped),
+            f"under {row.contract}" * bool(row.contract),
             f"{row.budget_used:.0%} of the error budget" if row.budget_used else "",
         ]
         width = max(22, *(len(each.op) for each in report.rows))

@@ -15,6 +15,7 @@ from .grid import Grid
 
 FEW = 24  # terms, whose errors may as well all be the worst
 CELLS_PER_ULP = 64  # fine enough to part unrelated terms; the confidence covers a crowd that spans several
+FP8_UNIT = 2.0**-13
 _HASH = np.uint32(2654435761)
 
 
@@ -62,6 +63,13 @@ def accumulated(value: Array, total: Array, terms: Terms, truncates: bool = Fals
     if narrow := arithmetic.accumulator:
         radius += (terms.count + 2) * narrow.error(total)
     return np.where(partial + radius > (narrow.largest if narrow else LARGEST), np.inf, radius)
+
+
+def aligned_error(count: Array, total: Array) -> Array:
+    """Of fp8 products. Each, and the accumulator twice in a group of 32, is cut at 2^-13 of the largest."""
+    steps = np.minimum(count, current().fp8_interval)
+    error: Array = (steps + 2 * np.ceil(steps / 32)) * FP8_UNIT * total
+    return error
 
 
 def exact_sum(quantum: float, span: float) -> Grid | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ....problems import DTYPES, Array
 from ...model.formats import finfo
-from ..contracts import STRICT, Contract
+from ..contracts import FP8_INTERVALS, STRICT, Contract
 from ..rounding import SMALLEST_NORMAL, SMALLEST_SUBNORMAL
 
 F32 = np.dtype(np.float32)
@@ -54,6 +54,11 @@ class Arithmetic:
         """If it is narrower than float32."""
         names = [name for name in ("bf16", "f16") if f"{name}_accumulate" in self.contract]
         return self.format(DTYPES[names[0]]) if names else None
+
+    @property
+    def fp8_interval(self) -> float:
+        """The most terms that a product sums in 14 bits; 0 if it sums none so."""
+        return max((FP8_INTERVALS.get(name, 0.0) for name in self.contract), default=0.0)
 
     def format(self, dtype: np.dtype[Any]) -> Format:
         return _format(dtype, "truncate" in self.contract, "flush_subnormals" in self.contract)

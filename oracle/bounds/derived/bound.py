@@ -10,10 +10,11 @@ from ....problems import Array, dtype_name
 from ...errors import GateError
 from ...model.call import Call
 from ..bound import Admissible, Bound, magnitude
-from ..contracts import ALLOWANCES, ONLY, STRICT, TELLING, Contract
+from ..contracts import ALLOWANCES, FP8_INTERVALS, ONLY, STRICT, TELLING, Contract
 from ..multilinear import FALSE_ALARM
-from ..rounding import LARGEST, SMALLEST_NORMAL, nearest, round_ends, smallest_normal
-from .arithmetic import F32, Arithmetic, is_float, using
+from ..rounding import LARGEST, SMALLEST_NORMAL, SUBNORMAL_CUT, nearest, round_ends, smallest_normal
+from .accumulation import FP8_UNIT
+from .arithmetic import F32, Arithmetic, current, is_float, using
 from .refusal import Refusal
 from .uncertain import Facts, Uncertain, given, lift
 
@@ -41,7 +42,7 @@ class Derived(Bound):
 
     def results(self, contract: Contract) -> list[Any]:
         """For each output, an uncertain array, or a plain one if it holds integers that are certain."""
-        contract = contract - ONLY - TELLING - {"ties_away"}
+        contract = contract - ONLY - TELLING - {"ties_away"} - (FP8_INTERVALS.keys() - self.allowances())
         if contract not in self._runs:
             self._runs = {each: run for each, run in self._runs.items() if each == STRICT}
             confidence = sqrt(2 * log(2 * _SUMS * max(self.outputs, 1) / FALSE_ALARM) / 3)
@@ -95,6 +96,8 @@ class Derived(Bound):
             names |= {"tf32", "bf16_inputs"}
         else:
             names |= {"round_twice", f"{dtype_name(self.storage)}_accumulate"}
+        if any(_is_fp8(each.dtype) for each in self.call.arrays.values()):
+            names |= FP8_INTERVALS.keys()
         dtypes = [np.dtype(each.dtype(self.call)) for each in self.call.outputs]
         if any(is_float(each) and each.itemsize == 2 for each in dtypes):
             names |= {"ties_away", "truncate"}
@@ -144,12 +147,21 @@ def _operand(array: Array, contract: Contract) -> Any:
     if not is_float(array.dtype):
         return array.copy()  # a reference may write to it
     x = given(array)
-    if "flush_subnormals" in contract and array.dtype.itemsize > 1:
-        is_tiny = (x.value != 0) & (np.abs(x.value) < smallest_normal(array.dtype))
-        if is_tiny.any():
-            x.radius = np.where(is_tiny, np.abs(x.value), 0)
+    flushes = "flush_subnormals" in contract and array.dtype.itemsize > 1
+    cut = SUBNORMAL_CUT * ("tensor_core" in contract and array.dtype.itemsize > 1)
+    if _is_fp8(array.dtype) and current().fp8_interval:
+        cut = 34 * FP8_UNIT
+    if flushes or cut:
+        tiny = smallest_normal(array.dtype)
+        if (is_tiny := (x.value != 0) & (np.abs(x.value) < tiny)).any():
+            x.radius = np.where(is_tiny, np.abs(x.value) * flushes + cut * tiny, 0)
             x.facts = Facts(None, False, x.facts.is_tame, False)
     return x
+
+
+def _is_fp8(dtype: np.dtype[Any]) -> bool:
+    """Of elements, not of scales."""
+    return dtype.name.startswith(("float8_e4", "float8_e5"))
 
 
 def _typical(values: Array) -> float:

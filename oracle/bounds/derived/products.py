@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ....problems import DTYPES, Array
 from ..rounding import U
-from .accumulation import FEW, Terms, accumulated, crowds, exact_sum, terms_of
+from .accumulation import FEW, FP8_UNIT, Terms, accumulated, aligned_error, crowds, exact_sum, terms_of
 from .arithmetic import F32, Format, current
 from .refusal import no_rule
 from .results import finite_size, holds, is_free, may_overflow, result
@@ -107,6 +107,8 @@ def _product(x: Uncertain, y: Uncertain) -> Uncertain:
     is_tame = x.facts.is_tame and y.facts.is_tame
     finite = value if is_tame else np.where(np.isfinite(value), value, total)
     radius = accumulated(finite, total, terms, "tensor_core" in current().contract)
+    if interval := current().fp8_interval:
+        radius += aligned_error(terms.count, total)
     free: Array | bool = False if is_tame else np.isinf(radius)
     if a.radius is not None:
         radius += a.radius @ b.most.mT
@@ -123,6 +125,11 @@ def _product(x: Uncertain, y: Uncertain) -> Uncertain:
         is_bare = x.facts.is_certain and y.facts.is_certain
         span = total.max(initial=0) if is_bare else terms.count.max(initial=0) * a.grid.span * b.grid.span
         grid = exact_sum(a.grid.quantum * b.grid.quantum, float(span))
+        if (
+            interval
+            and min(span, interval * a.grid.span * b.grid.span) * FP8_UNIT > a.grid.quantum * b.grid.quantum
+        ):
+            grid = None
     product = result(value, radius, seen_dtype(x, y), grid, free)
     product.facts.summed = x.shape[-1] * (not current().rounds_each_step)
     return product
