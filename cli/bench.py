@@ -11,7 +11,7 @@ from ..oracle.backends import split_attribute
 from ..oracle.storage import check_outputs, write_atomically
 from ..problems import FLOATS
 from ..problems.limits import MAX_THREADS
-from ..reports.bench.families import FAMILIES
+from ..reports.bench.families import DEVICE, FAMILIES
 from ..reports.bench.rows import INTERFACES, BenchRow
 from ..reports.bench.selection import Selection, user_rows
 from ..reports.bench.settings import PASSES, PEERS, TIMEOUT, Settings
@@ -38,7 +38,9 @@ def _list_option(flag: str, name: str, each: Any, text: str) -> Callable[[_Comma
 @click.option("--batch-size", type=click.IntRange(1), help="Use this batch size on every row.")
 @_list_option("--op", "ops", click.STRING, "Only these operations or kernels.")
 @_list_option("--dtype", "dtypes", click.Choice([*FLOATS, "int8"]), "Only these dtypes")
-@_list_option("--family", "families", click.Choice(list(FAMILIES)), "Only these families")
+@_list_option(
+    "--family", "families", click.Choice([name for name in FAMILIES if name != DEVICE]), "Only these families"
+)
 @click.option(
     "--match", "words", multiple=True, metavar="TEXT", help="Only rows whose label or name has this text."
 )

@@ -1,25 +1,31 @@
-"""Times the OpenCL weight gradient against PyTorch with cuDNN: `python -m kernelgate.reports.gpu_bench`."""
+"""The OpenCL weight gradient's rows and targets against cuDNN: `python -m kernelgate.reports.gpu_bench`.
+
+`kernelgate bench` does the checking and the timing.
+"""
 
 import json
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from importlib import import_module
-from math import gcd
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from itertools import product
+from math import ceil, inf
 from pathlib import Path
 from statistics import geometric_mean, median
-from typing import Any
 
 import click
-import numpy as np
 
-from ..oracle import GateError, load_backend, make_trials
-from ..oracle.devices.interop import to_numpy, to_torch
+from ..oracle import GateError, load_backend
 from ..oracle.storage import write_atomically
-from ..problems import FLOATS, Array, Conv, ProblemError, Workload, format_descriptor
+from ..problems import FLOATS, Conv, ProblemError, Workload, format_descriptor
 from ..problems.formats import read_workloads
+from .bench.devices.device import OPENCL
+from .bench.rows import BenchRow
+from .bench.runner import ROUNDS, Bench
+from .bench.settings import Settings
+from .results.bench import Timing
 from .tables import Output, Table
 
+BACKEND = "opencl"
 OP = "conv_backward_weights"
 LAYOUTS = ("channels_first", "channels_last")
 SHAPES = (
@@ -40,8 +46,6 @@ TARGETS = (
     ("depthwise from 7x7, and narrow groups", 2.0, ("depthwise 7+", "depthwise 13+", "narrow groups")),
     ("depthwise from 13x13", 5.0, ("depthwise 13+",)),
 )
-_SAMPLE_GROUPS = 8
-_CALLS_IN_GRAPH = 10
 
 
 def family_of(problem: Conv) -> str:
@@ -71,117 +75,35 @@ class GpuRow:
         return min(self.peer.values()) / pick(self.ours.values()) if self.peer and not self.failures else None
 
 
-class Draw:
-    """Full-size operands and their judge.
-
-    The reference would take minutes on the largest rows. Groups are independent, so a few are drawn, and
-    copies of them are shuffled over all the groups: every output is still judged.
-    """
-
-    def __init__(self, trial: Any, groups: int) -> None:
-        self.trial, self.groups, self.drawn = trial, groups, trial.options["groups"]
-        self.sources = np.random.default_rng(0).permutation(groups) % self.drawn
-        self.options = trial.options | {"groups": groups}
-
-    def operands(self, layout: str) -> Iterator[Array]:
-        for array in self.trial.arrays:
-            batch, _, *pixels = array.shape
-            full = array.reshape(batch, self.drawn, -1)[:, self.sources].reshape(batch, -1, *pixels)
-            axis = 1 if layout == "channels_first" else -1
-            yield np.moveaxis(np.ascontiguousarray(np.moveaxis(full, 1, axis)), axis, 1)
-
-    def judge(self, dw: Array) -> str | None:
-        by_group = dw.reshape(self.groups, -1, *dw.shape[1:])
-        copies = np.argsort(self.sources, kind="stable").reshape(self.drawn, -1).T
-        verdicts = (self.trial.judge(by_group[copy].reshape(-1, *dw.shape[1:])) for copy in copies)
-        return next(filter(None, verdicts), None)
+def _label(problem: Conv, dtype: str, layout: str) -> str:
+    return f"{format_descriptor(problem)} {dtype} {layout}"
 
 
-def draws_for(problem: Conv, dtype: str) -> list[Draw]:
-    """Random data, then exact data."""
-    drawn = gcd(problem.groups, _SAMPLE_GROUPS)
-    inputs, outputs = (
-        count // problem.groups * drawn for count in (problem.in_channels, problem.out_channels)
-    )
-    sample = replace(problem, in_channels=inputs, out_channels=outputs, groups=drawn)
-    return [Draw(trial, problem.groups) for trial in make_trials(Workload(sample, OP, dtype))]
+def gather(bench: Bench, problems: Sequence[Conv], dtypes: Sequence[str]) -> list[GpuRow]:
+    """What the benchmark has so far, with both layouts of a problem in one row."""
+    timed = {row.facts.label: row for row in bench.rows}
+    reasons = {row.facts.label: row.reason for row in bench.facts.untimed}
+    rows = []
+    for problem, dtype in product(problems, dtypes):
+        row = GpuRow(format_descriptor(problem), family_of(problem), dtype)
+        for layout in LAYOUTS:
+            if (label := _label(problem, dtype, layout)) in reasons:
+                row.failures.append(f"{layout}: {reasons[label]}")
+            elif label in timed:
+                row.ours[layout] = 1e3 * median(timed[label].subject.samples)
+                for peer in sorted(timed[label].peers, key=lambda peer: peer.contender.variant):
+                    _add_peer(row, peer)
+        rows += [row] if row.ours or row.failures else []
+    return rows
 
 
-class Ours:
-    def __init__(self) -> None:
-        load_backend("opencl")  # says what is missing
-        self.backend: Any = import_module("..optimized.opencl", __package__)
-        self.device = self.backend.default_queue().device
-        cl = import_module("pyopencl")
-        self.on_gpu = bool(self.device.type & cl.device_type.GPU)
-        profiled = cl.command_queue_properties.PROFILING_ENABLE
-        self.queue = cl.CommandQueue(self.backend.default_queue().context, properties=profiled)
-
-    def measure(self, row: GpuRow, draws: list[Draw], layout: str, rounds: int) -> None:
-        for draw in reversed(draws):  # ends with the random data resident
-            x, dy = (self.backend.to_device(array, self.queue) for array in draw.operands(layout))
-            dw = self.backend.conv_backward_weights(x, dy, **draw.options)
-            if message := draw.judge(self.backend.to_host(dw)):
-                row.failures.append(f"{layout}: {message}")
-                return
-        # Enqueued without a wait, so that the device does not idle and slow its clock between calls.
-        results = [self.backend.conv_backward_weights(x, dy, **draw.options) for _ in range(rounds)]
-        self.queue.finish()
-        nanoseconds = (sum(event.profile.end - event.profile.start for event in dw.events) for dw in results)
-        row.ours[layout] = median(nanoseconds) / 1e6
-
-
-class Peer:
-    def __init__(self, device: str) -> None:
-        load_backend("torch-cuda" if device == "cuda" else "torch")  # says what is missing
-        self.torch: Any = import_module("torch")
-        self.device = device
-        self.name = f"PyTorch {self.torch.__version__} on the CPU"
-        if device == "cuda":
-            cudnn, card = self.torch.backends.cudnn.version(), self.torch.cuda.get_device_name()
-            self.name = f"PyTorch {self.torch.__version__} with cuDNN {cudnn} on {card}"
-
-    def measure(self, row: GpuRow, problem: Conv, draw: Draw, layout: str, rounds: int) -> None:
-        torch = self.torch
-        x, dy = (to_torch(array, self.device) for array in draw.operands(layout))
-        order = torch.channels_last if layout == "channels_last" else torch.contiguous_format
-        w = torch.empty(problem.w_shape, dtype=x.dtype, device=self.device, memory_format=order)
-        pads = [before for before, _ in problem.padding]
-        window = problem.stride, pads, problem.dilation, False, [0, 0], problem.groups
-
-        def call() -> Any:
-            return torch.ops.aten.convolution_backward(dy, x, w, None, *window, [False, True, False])[1]
-
-        modes = [(False, row.peer), (True, row.peer_tf32)]
-        for tf32, times in modes if (row.dtype, self.device) == ("f32", "cuda") else modes[:1]:
-            with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=tf32):
-                dw = to_numpy(call())
-                # The peer is timed whatever its rounding, which can only favour it.
-                if not tf32 and (message := draw.judge(dw)):
-                    row.peer_failures.append(f"{layout}: {message}")
-                times[layout] = median(self._milliseconds(call, rounds))
-
-    def _milliseconds(self, call: Callable[[], Any], rounds: int) -> Iterator[float]:
-        if self.device == "cpu":
-            for _ in range(rounds):
-                began = time.perf_counter()
-                call()
-                yield (time.perf_counter() - began) * 1e3
-            return
-        # Replaying a graph leaves out the host's share, as our kernels' own timestamps do.
-        cuda = self.torch.cuda
-        graph = cuda.CUDAGraph()
-        with cuda.graph(graph):
-            for _ in range(_CALLS_IN_GRAPH):
-                call()
-        graph.replay()
-        for _ in range(max(3, rounds // _CALLS_IN_GRAPH)):
-            start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
-            start.record()
-            graph.replay()
-            end.record()
-            end.synchronize()
-            yield start.elapsed_time(end) / _CALLS_IN_GRAPH
+def _add_peer(row: GpuRow, peer: Timing) -> None:
+    """It races each of our layouts, and its better time counts."""
+    layout, is_tf32 = peer.contender.variant, peer.contender.route == "tf32"
+    times = row.peer_tf32 if is_tf32 else row.peer
+    if peer.failure and not is_tf32 and layout not in times:
+        row.peer_failures.append(f"{layout}: {peer.failure}")
+    times[layout] = min(1e3 * median(peer.samples), times.get(layout, inf))
 
 
 def _cell(value: float | None) -> str:
@@ -238,7 +160,7 @@ def _problems(shapes: str | None, batch_size: int | None) -> list[Conv]:
 @click.option("--shapes", help="A problem list or descriptor, instead of the built-in rows.")
 @click.option("--batch-size", type=click.IntRange(1), help="The built-in rows have 64.")
 @click.option("--dtype", "dtypes", type=click.Choice(FLOATS), multiple=True, default=("f32", "bf16"))
-@click.option("--rounds", type=click.IntRange(1), default=50, show_default=True, help="Timed calls a cell.")
+@click.option("--rounds", type=click.IntRange(1), default=50, show_default=True, help="Timed samples a cell.")
 @click.option("--torch-device", type=click.Choice(["cuda", "cpu"]), default="cuda", show_default=True)
 @click.option("--json", "json_path", type=click.Path(dir_okay=False, writable=True, path_type=Path))
 def main(
@@ -249,35 +171,59 @@ def main(
     torch_device: str,
     json_path: Path | None,
 ) -> None:
-    try:
-        problems, ours, peer = _problems(shapes, batch_size), Ours(), Peer(torch_device)
-    except (GateError, ImportError, ProblemError) as error:
-        raise click.UsageError(str(error)) from None
     if json_path and not json_path.parent.is_dir():
         raise click.UsageError(f"the folder {json_path.parent} does not exist; create it")
-    output, rows = Output(), []
-    output.line(f"OpenCL on {ours.device.name}, against {peer.name}")
-    for problem in problems:
-        for dtype in dtypes:
-            row = GpuRow(format_descriptor(problem), family_of(problem), dtype)
-            click.echo(f"{row.problem} {dtype}", err=True)
-            draws = draws_for(problem, dtype)
-            for layout in LAYOUTS:
-                ours.measure(row, draws, layout, rounds)
-                peer.measure(row, problem, draws[0], layout, rounds)
-            rows.append(row)
-            if json_path:  # after each row, so that an interrupted run keeps what it has
-                header = {"format": "kernelgate-gpu-bench", "version": 1, "device": ours.device.name}
-                results = {"peer": peer.name, "rows": list(map(asdict, rows))}
-                write_atomically(json_path, json.dumps(header | results, indent=1))
+    address, dtypes = "cuda" if torch_device == "cuda" else "cpu:0", tuple(dict.fromkeys(dtypes))
+    samples = max(2, ceil(rounds / ROUNDS))
+    settings = Settings(BACKEND, ["torch"], passes=0, device_samples=samples, opencl_peer=address)
+
+    def names() -> dict[str, str]:
+        ours, peer = bench.devices.get(OPENCL), bench.devices.get(address)
+        return {
+            "device": ours.name.removesuffix(" (OpenCL)") if ours else "",
+            "peer": f"{peer.library} on {peer.name}" if peer else "",
+        }
+
+    def store() -> list[GpuRow]:
+        rows = gather(bench, problems, dtypes)
+        if json_path and rows:
+            document = {
+                "format": "kernelgate-gpu-bench",
+                "version": 1,
+                **names(),
+                "rows": [*map(asdict, rows)],
+            }
+            write_atomically(json_path, json.dumps(document, indent=1))
+        return rows
+
+    def progress(stage: str, done: int, total: int) -> None:
+        click.echo(wanted[done].workload.name, err=True)
+        store()  # so that a run which is killed keeps what it has
+
+    try:
+        problems = _problems(shapes, batch_size)
+        if torch_device == "cuda":
+            load_backend("torch-cuda")  # says what is missing
+        wanted = [
+            BenchRow(Workload(problem, OP, dtype, layout, name=_label(problem, dtype, layout)), "other")
+            for problem, dtype, layout in product(problems, dtypes, LAYOUTS)
+        ]
+        with closing(Bench(settings, progress)) as bench:
+            bench.run(wanted)
+    except (GateError, ProblemError) as error:
+        raise click.UsageError(str(error)) from None
+    output, rows = Output(), store()
+    output.line("OpenCL on {device}, against {peer}".format(**names()))
     output.table(times_table(rows))
-    output.table(targets_table(rows, ours.on_gpu and torch_device == "cuda"))
+    output.table(targets_table(rows, all(device.is_gpu for device in bench.devices.values())))
+    for trouble in bench.facts.peer_errors:
+        output.line(f"No time for {trouble}", "yellow")
     for row in rows:
         for message in row.peer_failures:
             output.line(f"The peer is outside the strict contract on {row.problem} {row.dtype}, {message}")
         for message in row.failures:
             output.line(f"WRONG: {row.problem} {row.dtype}, {message}", "red")
-    raise SystemExit(int(any(row.failures for row in rows)))
+    raise SystemExit(1 if any(row.failures for row in rows) else 130 * bench.facts.interrupted)
 
 
 if __name__ == "__main__":

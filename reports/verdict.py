@@ -23,7 +23,7 @@ def newest_per_backend(runs: Sequence[Run]) -> list[Run]:
     newest: dict[object, Run] = {}
     for run in sorted(runs, key=moment):
         if isinstance(run, BenchRun):
-            newest[run.facts.backend, run.machine] = run
+            newest[run.facts.backend, run.place] = run
         else:  # shards of one gate share a commit, and all count
             newest = {
                 key: other
@@ -86,6 +86,8 @@ def judge_comparison(comparison: Comparison, allow_missing: bool, any_machine: b
             if slower
             else Statement("passed", f"No regression: none {rows}")
         )
+    if comparison.other_device and not allow_missing:
+        yield Statement("unjudged", "Rows on different devices are never compared. Time both runs on one.")
     if comparison.missing and not allow_missing:
         count = len(comparison.missing)
         yield Statement(

@@ -13,6 +13,7 @@ from ...oracle.backends import as_result, load_backend
 from ...oracle.cases.kernels import as_namespace, kernels_of
 from ...oracle.declaration import ATTRIBUTE
 from ...oracle.devices.interop import to_numpy, to_torch
+from .devices.device import OPENCL
 from .jobs import BenchJob, Prepared
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ _BOTH_ARE_DATA = ("conv_backward_weights", "max_pool_backward")
 class Offer:
     capabilities: "dict[str, Capability]"
     has_plans: bool
+    devices: dict[str, str]  # the address of each kernel that takes operands on a device
 
 
 class Backend:
@@ -37,7 +39,10 @@ class Backend:
         from ...oracle.cases.signature import capability_of
 
         capabilities = {op: capability_of(op, kernel.function) for op, kernel in self._kernels.items()}
-        return Offer(capabilities, self._planner() is not None)
+        devices = {op: each.device for op, each in capabilities.items() if each.device != "cpu"}
+        if getattr(self._module, "__name__", "") == "kernelgate.optimized.opencl":
+            devices = dict.fromkeys(capabilities, OPENCL)
+        return Offer(capabilities, self._planner() is not None, devices)
 
     def _planner(self) -> Callable[..., Any] | None:
         """`prepare` is the adapters' form of a plan: it takes no `out`."""
@@ -51,19 +56,18 @@ class Backend:
             self._pools.limit(limits=job.threads)
             if torch := sys.modules.get("torch"):
                 torch.set_num_threads(job.threads)
-        declared = getattr(function, ATTRIBUTE, {})
-        arrays, options, device = job.arrays, job.options, declared.get("device", "cpu")
-        if declared.get("arrays") == "torch":
-            arrays = tuple(to_torch(array, device) for array in arrays)
-            options = {name: _for_torch(value, device) for name, value in options.items()}
+        arrays, options = job.arrays, job.options
+        if getattr(function, ATTRIBUTE, {}).get("arrays") == "torch":
+            arrays = tuple(map(_for_torch, arrays))
+            options = {name: _for_torch(value) for name, value in options.items()}
         run, detail = partial(function, *arrays, **options), ""
+        if "out" in options:
+            run = partial(_filling, run, options["out"])
         untraced = None if self._planner() else 0  # such a backend's functions share their scratch
         if job.interface == "plan" and not self._kernels[job.op].target and (planner := self._planner()):
             plan = planner(job.op, *arrays, **options)
             run, detail = self._planned(plan, job.op, arrays, options)
             untraced = getattr(plan, "scratch_bytes", 0)
-        if declared.get("arrays") == "torch" and device.startswith("cuda"):
-            run = partial(_synchronised, run, device)
         return Prepared(run, partial(self._read, job), detail, untraced)
 
     def _planned(
@@ -88,13 +92,12 @@ class Backend:
         )
 
 
-def _for_torch(value: Any, device: str) -> Any:
+def _for_torch(value: Any) -> Any:
     if isinstance(value, np.dtype):
         return to_torch(np.empty(0, value), "cpu").dtype
-    return to_torch(value, device) if isinstance(value, np.ndarray) else value
+    return to_torch(value, "cpu") if isinstance(value, np.ndarray) else value
 
 
-def _synchronised(run: Callable[[], Any], device: str) -> Any:
-    result = run()
-    sys.modules["torch"].cuda.synchronize(device)
-    return result
+def _filling(run: Callable[[], Any], out: Any) -> Any:
+    """A function that takes `out` may return None."""
+    return out if (result := run()) is None else result

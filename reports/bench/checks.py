@@ -1,12 +1,14 @@
 """The gate's judgement of each row. The reference runs once, however many contenders there are."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...oracle.assertions import arguments
-from ...oracle.bounds.contracts import contract_for
+from ...oracle.bounds.contracts import STRICT, Contract, contract_for, widened
 from ...oracle.bounds.judge import Judge
 from ...oracle.cases.listed import case_of, exact_twin
 from ...oracle.diagnosis.examiner import TOO_WIDE
@@ -14,15 +16,39 @@ from ...oracle.model.capability import Capability
 from ...oracle.model.case import Case
 from ...oracle.model.layouts import lay_out
 from ..results.bench import Contender
+from .contenders import torch_reference
+from .groups import Groups
 from .jobs import CACHE_LINE, BenchJob
 from .rows import BenchRow
 from .store import Store
 
+MOST_CHECKS = 3  # of one row
+
+
+def new_judge(case: Case) -> Judge:
+    return Judge(case.call())
+
 
 class Check:
-    def __init__(self, case: Case, capability: Capability, store: Store) -> None:
-        call = case.call()
-        self._case, self._capability, self._judge = case, capability, Judge(call)
+    """It keeps no array, so it can last the whole run. `judge_of` is to remember the latest judges."""
+
+    def __init__(
+        self,
+        case: Case,
+        capability: Capability,
+        store: Store,
+        judge_of: Callable[[Case], Judge],
+        groups: Groups | None = None,
+    ) -> None:
+        self._case, self._capability, self._judge_of, self._groups = case, capability, judge_of, groups
+        # Layouts change no value, so rows that differ only in them share the reference's results.
+        self._judged = case.but({f"{name}.layout": "first" for name in case.layouts})
+        self._judged = replace(self._judged, problem=groups.sample) if groups else self._judged
+        self._passed: set[tuple[Contract, bytes]] = set()
+        call = judge_of(self._judged).call
+        if groups:
+            spread = {name: groups.spread(array) for name, array in call.arrays.items()}
+            call = replace(call, problem=case.problem, arrays=spread)
         arrays, options = arguments(case, call)
         self._arrays = tuple(map(store.add, arrays))
         self._options = {name: store.add(value) for name, value in options.items()}
@@ -36,22 +62,56 @@ class Check:
     def job(self, row: BenchRow, contender: Contender) -> BenchJob:
         job = BenchJob(row.op, self._case.problem, self._arrays, self._options, row.threads, row.interface)
         if contender.role == "peer":
-            return replace(job, op=row.primitive, route=contender.route, layout=contender.variant or None)
+            return replace(
+                job,
+                op=row.primitive,
+                route=contender.route,
+                layout=contender.variant or None,
+                reference=torch_reference(row),
+                tf32="tf32" in self._contract(contender),
+            )
         # Peers may run a tiny call on fewer threads than they are given, so the backend may choose too.
         chooses = row.is_tiny and row.threads > 1 and "threads" not in self._capability.required
         threads = {"threads": row.threads} if "threads" in self._capability.named and not chooses else {}
         alignment = max((CACHE_LINE, *self._capability.allowed("align")))
         return replace(job, options=self._keywords | threads, alignment=alignment)
 
+    def _contract(self, contender: Contender) -> Contract:
+        """A peer may use TF32 where the backend may."""
+        stated = contract_for(self._capability.declared.get("contract", ()), self._case.dtype)
+        if contender.role == "subject":
+            return stated
+        return widened(STRICT, "tf32") if contender.route == "tf32" or "tf32" in stated else STRICT
+
     def failure(self, result: Any, contender: Contender) -> str | None:
-        if contender.route == "f32":
-            result = result.astype(self._judge.call.result_dtype)
-        stated = self._capability.declared.get("contract", ()) if contender.role == "subject" else ()
-        contract = contract_for(stated, self._case.dtype)
-        message = self._judge(result, contract).message
-        if message is None and self._judge.is_too_wide(contract):
-            raise NotImplementedError(TOO_WIDE.reason)
-        return message and f"{message} (case {self._case})"
+        if contender.role == "peer" and (contender.route == "f32" or self._case.operation.has_signature):
+            dtypes = self._judge_of(self._judged).call.result_dtypes  # a reference need not round its result
+            parts = result if isinstance(result, tuple) else (result,)
+            result = tuple(part.astype(dtype) for part, dtype in zip(parts, dtypes, strict=False))
+        if self._groups and (complaint := self._groups.complaint(result)):
+            return complaint
+        contract = self._contract(contender)
+        for part in self._groups.parts(result) if self._groups else [result]:
+            if (key := (contract, _digest(part))) in self._passed:
+                continue
+            judge = self._judge_of(self._judged)
+            if message := judge(part, contract).message:
+                return f"{message} (case {replace(self._case, problem=self._judged.problem)})"
+            if judge.is_too_wide(contract):
+                raise NotImplementedError(TOO_WIDE.reason)
+            self._passed.add(key)
+        return None
+
+
+def _digest(result: Any) -> bytes:
+    digest = hashlib.sha256()
+    for part in result if isinstance(result, tuple) else (result,):
+        if isinstance(part, np.ndarray | np.generic):
+            digest.update(f"{part.dtype}{part.shape}".encode())
+            digest.update(part.tobytes())
+        else:
+            digest.update(repr(part).encode())
+    return digest.digest()
 
 
 def fitted(row: BenchRow, capability: Capability | None, has_plans: bool) -> BenchRow:
@@ -68,8 +128,13 @@ def fitted(row: BenchRow, capability: Capability | None, has_plans: bool) -> Ben
     return replace(row, workload=workload, interface=row.interface if has_plans else "function")
 
 
-def checks_for(row: BenchRow, capability: Capability | None, store: Store) -> list[Check]:
-    """Exact data first, then the random data that is timed. Raises NotImplementedError for a skip."""
+def checks_for(
+    row: BenchRow, capability: Capability | None, store: Store, judge_of: Callable[[Case], Judge] = new_judge
+) -> list[Check]:
+    """Exact data first, then the random data that is timed: on a device, two sets of it.
+
+    Raises NotImplementedError for a skip.
+    """
     if capability is None:
         raise NotImplementedError(f"the backend has no {row.op}")
     case = case_of(row.workload, row.op, row.dtype, seed=0, capability=capability)
@@ -78,11 +143,11 @@ def checks_for(row: BenchRow, capability: Capability | None, store: Store) -> li
     case = capability.eased(case).but(accuracy=case["accuracy"])  # a fast row is not to be timed strictly
     if reason := capability.refusal(case):
         raise NotImplementedError(reason)
+    cases = [case.but(seed=2), case] if row.device else [case]
     if case.operation.has_signature:  # it has no exact data
         if reason := case.operation.geometry.unfit(case.problem, case.draft):
             raise NotImplementedError(reason)
-        return [Check(each, capability, store) for each in (case.but(data="positive"), case)]
-    timed = Check(case, capability, store)
-    if row.primitive == "conv_int8":  # all integer data is exact
-        return [timed]
-    return [Check(exact_twin(case), capability, store), timed]
+        cases.insert(0, case.but(data="positive"))
+    elif row.primitive != "conv_int8":  # all integer data is exact
+        cases.insert(0, exact_twin(case))
+    return [Check(each, capability, store, judge_of, Groups.of(row)) for each in cases]

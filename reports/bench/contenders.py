@@ -1,7 +1,11 @@
 """Who is timed on a row."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
 
+from ...oracle.generic.bound import Bounds
+from ...oracle.model.registry import DEFERRED, operation
 from ...problems import Linear, Sized
 from ..results.bench import Contender
 from .rows import BenchRow
@@ -16,8 +20,8 @@ def peers_for(row: BenchRow, available: Collection[str]) -> list[Contender]:
 
     PyTorch has no prepared form, but a user of plans could call it all the same.
     """
-    if isinstance(row.workload.problem, Sized):
-        return []
+    if isinstance(row.workload.problem, Sized) or row.device:
+        return _torch_alone(row) if "torch" in available else []
     half = row.dtype in ("bf16", "f16")
     routes = ("native", "cast") if half else ("native",)
     if row.family == "matvec":
@@ -33,3 +37,26 @@ def peers_for(row: BenchRow, available: Collection[str]) -> list[Contender]:
             if not (half and route == "native" and name in _GRAPH_RUNTIMES):
                 peers += [Contender(name, "peer", layout, route) for layout in layouts]
     return peers
+
+
+def _torch_alone(row: BenchRow) -> list[Contender]:
+    problem = row.workload.problem
+    if isinstance(problem, Sized) and not (_is_built_in(row) or torch_reference(row)):
+        return []
+    layouts = ("",) if isinstance(problem, Linear | Sized) else _LAYOUTS
+    routes = ("native", "tf32") if row.device and row.dtype == "f32" and row.flops else ("native",)
+    return [Contender("torch", "peer", layout, route) for route in routes for layout in layouts]
+
+
+def torch_reference(row: BenchRow) -> Callable[..., Any] | None:
+    """Of a user's own operation, if it may be written in torch."""
+    op = operation(row.op)
+    is_own = isinstance(op.bound, Bounds) and "torch" in op.bound.description.libraries
+    definition: Any = op.definition
+    # A new copy lacks the function that a call has unpickled, which could not be sent on.
+    return replace(definition) if is_own and not _is_built_in(row) else None
+
+
+def _is_built_in(row: BenchRow) -> bool:
+    """A user's own operation may have a built-in one's name."""
+    return row.primitive in DEFERRED and operation(row.op).definition is operation(row.primitive).definition

@@ -23,6 +23,7 @@ class Family:
     targets: tuple[Target, ...]  # the first gives each row's ratio
 
 
+DEVICE = "device"  # all rows on one, since the other families' targets are for a CPU
 _FASTEST = Target(None)
 PLAN_OVERHEAD_SECONDS = 3e-6
 OVERALL_TARGET = 2.0
@@ -60,6 +61,7 @@ FAMILIES: dict[str, Family] = {
         ),
     ),
     "other": Family("Other", (Target(None, routes=("native", "cast")),)),
+    DEVICE: Family("On a device", (Target(None, "PyTorch"), Target(None, "PyTorch with TF32", ("tf32",)))),
 }
 
 

@@ -17,6 +17,8 @@ class BenchRow:
     threads: int = 1
     small_weights: bool = False  # int8 weights of which no pair can saturate a 16-bit sum
     count: int = 1  # how often its network runs this layer
+    device: str = ""  # its name; none for a call on the host
+    address: str = ""  # by which that device is opened
 
     @property
     def op(self) -> str:
@@ -40,14 +42,14 @@ class BenchRow:
 
     @property
     def case(self) -> str:
-        """All but the thread count."""
+        """All but the thread count and the device."""
         descriptor = format_descriptor(self.workload.problem)
         return " ".join(filter(None, (self.op, self.dtype, descriptor, self.variant, self.interface)))
 
     @property
     def name(self) -> str:
         """Results are matched by this, so it holds all that decides the time and nothing else."""
-        return f"{self.case} threads={self.threads}"
+        return f"{self.case} on {self.device}" if self.device else f"{self.case} threads={self.threads}"
 
     @property
     def is_tiny(self) -> bool:

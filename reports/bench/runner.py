@@ -2,9 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any
 
 from rich.console import Console
@@ -15,9 +16,11 @@ from ...oracle.isolation.pool import available_cores
 from ..results.bench import Contender, Limit, RowFacts, RunFacts, TimedRow, Timing, UntimedRow
 from ..results.bench_json import to_document
 from . import yardstick
-from .checks import Check, checks_for, fitted
+from .checks import MOST_CHECKS, Check, checks_for, fitted, new_judge
 from .contenders import peers_for
-from .jobs import BenchJob
+from .devices.device import OPENCL, DeviceFacts
+from .families import DEVICE
+from .jobs import BenchJob, Turn
 from .process import Process, RequestFailed
 from .rows import BenchRow
 from .settings import PEERS, Settings
@@ -51,7 +54,8 @@ def run_bench(rows: list[BenchRow], settings: Settings) -> dict[str, Any]:
 @dataclass
 class _Entry:
     row: BenchRow
-    job: BenchJob
+    jobs: list[BenchJob]  # the backend's, one for each set of data that is timed
+    checks: Sequence[Check]  # of those jobs
     timed: TimedRow
 
 
@@ -62,6 +66,8 @@ class Bench:
         self._entries: list[_Entry] = []
         self._processes = {name: self._process(name) for name in ("subject", "yardstick", *PEERS)}
         self._spares: list[Process] = []  # of the backend, loaded and stopped
+        self._judge_of = lru_cache(MOST_CHECKS)(new_judge)
+        self.devices: dict[str, DeviceFacts] = {}  # by address
 
     def _process(self, name: str) -> Process:
         return Process(name, self.settings.backend, self._store, self.settings.timeout)
@@ -87,6 +93,8 @@ class Bench:
             for done, group in enumerate(groups.values()):
                 self.progress("Checking and racing", done, len(groups))
                 self._run_group(group)
+                if not self.settings.passes:  # nothing reads these operands again
+                    self._store.clear()
             for name in PEERS:
                 self._processes[name].close()
             self._measure_limits(rows)
@@ -112,7 +120,8 @@ class Bench:
             ) from None
         self._capabilities = offer.capabilities
         fit = (fitted(row, offer.capabilities.get(row.op), offer.has_plans) for row in rows)
-        rows = list({row.name: row for row in fit}.values())
+        placed = (self._placed(row, offer.devices.get(row.op)) for row in fit)
+        rows = list({row.name: row for row in placed}.values())
         asked = PEERS if self.settings.peers is None else self.settings.peers
         needed = {
             peer.backend for row in rows if row.op in offer.capabilities for peer in peers_for(row, asked)
@@ -130,12 +139,36 @@ class Bench:
                 self._processes[name].close()
         return rows
 
+    def _placed(self, row: BenchRow, address: str | None) -> BenchRow:
+        """On a device a row has no plan, whose weights could not change, and one thread to enqueue it."""
+        if address is None:
+            return row
+        try:
+            name = self._device("subject", address).name
+        except RequestFailed as error:
+            raise GateError(str(error)) from None
+        return replace(row, family=DEVICE, interface="function", threads=1, device=name, address=address)
+
+    def _device(self, process: str, address: str) -> DeviceFacts:
+        if address not in self.devices:
+            device = self.devices[address] = self._processes[process].ask("device", address)
+            self.facts.versions[device.name] = device.library
+        return self.devices[address]
+
+    def _job(self, row: BenchRow, check: Check, contender: Contender) -> BenchJob:
+        address = row.address
+        if address == OPENCL and contender.role == "peer":
+            address = self.settings.opencl_peer or ("cuda" if self.devices[OPENCL].is_gpu else "cpu:0")
+            self._device(contender.backend, address)
+        return replace(check.job(row, contender), device=address, samples=self.settings.device_samples)
+
     def _run_group(self, rows: list[BenchRow]) -> None:
         """Rows of one workload share its data and its reference results."""
         checks: list[Check] = []
         for row in rows:
             try:
-                checks = checks or checks_for(row, self._capabilities.get(row.op), self._store)
+                capability = self._capabilities.get(row.op)
+                checks = checks or checks_for(row, capability, self._store, self._judge_of)
                 self._entries.append(self._run_row(row, checks))
             except (NotImplementedError, GateError) as reason:
                 self.facts.untimed.append(UntimedRow(_facts(row), "skipped", str(reason)))
@@ -162,13 +195,32 @@ class Bench:
             Contender("yardstick", "yardstick", kind),
             bytes_moved=yardstick.copy_traffic(span) if span else None,
         )
-        self._ask(measure, "prepare_yardstick", kind, span, row.threads)
-        timed = TimedRow(_facts(row), subject, measure, peers)
-        self._race(row, timed)
-        return _Entry(row, checks[-1].job(row, subject.contender), timed)
+        checks = checks[-2:] if row.device else checks[-1:]
+        jobs = [self._job(row, check, subject.contender) for check in checks]
+        entry = _Entry(row, jobs, checks, TimedRow(_facts(row), subject, measure, peers))
+        if row.device:
+            self._choose_clock(entry)
+            self._ask(subject, "prepare", *entry.jobs)
+        self._prepare_yardstick(entry)
+        self._race(entry)
+        return entry
+
+    def _choose_clock(self, entry: _Entry) -> None:
+        """The host's share is left out only if none of the backend's work can start during a hold."""
+        subject, device = entry.timed.subject, self.devices[entry.row.address]
+        subject.detail = device.clock
+        if device.can_hold:
+            result = self._ask(subject, "result_behind_hold", *entry.jobs)
+            if entry.checks[1].failure(result, subject.contender):
+                entry.jobs = [replace(job, may_hold=False) for job in entry.jobs]
+                subject.detail += ", with the host's share, since it does not wait for the current stream"
+
+    def _prepare_yardstick(self, entry: _Entry) -> None:
+        job = replace(entry.jobs[0], arrays=(), options={}, may_hold=True)
+        self._ask(entry.timed.yardstick, "prepare_yardstick", *yardstick.choose(entry.row), job)
 
     def _check(self, timing: Timing, row: BenchRow, check: Check) -> None:
-        job, ours = check.job(row, timing.contender), timing.contender.role == "subject"
+        job, ours = self._job(row, check, timing.contender), timing.contender.role == "subject"
         result, timing.detail, scratch = self._ask(timing, "check", job, ours)
         if scratch is not None:  # a backend that caches its plans allocates in the first check only
             timing.scratch_bytes = max(scratch, timing.scratch_bytes or 0)
@@ -179,11 +231,11 @@ class Bench:
         if not self._processes[backend].alive:
             peers[:] = [peer for peer in peers if peer.contender.backend != backend]
 
-    def _race(self, row: BenchRow, timed: TimedRow) -> None:
+    def _race(self, entry: _Entry) -> None:
+        row, timed = entry.row, entry.timed
         racing = list(timed.peers)
         for _ in range(ROUNDS):
-            for timing in (timed.subject, timed.yardstick):
-                self._turn(timing, raced=True)
+            self._own_turns(entry, raced=True)
             for peer in racing:
                 try:
                     self._turn(peer, raced=True)
@@ -217,22 +269,30 @@ class Bench:
         for entry in list(self._entries):
             timed = entry.timed
             try:
-                self._ask(timed.subject, "prepare", entry.job)
-                self._ask(
-                    timed.yardstick, "prepare_yardstick", *yardstick.choose(entry.row), entry.row.threads
-                )
-                self._turn(timed.subject)
-                self._turn(timed.yardstick)
+                self._ask(timed.subject, "prepare", *entry.jobs)
+                self._prepare_yardstick(entry)
+                self._own_turns(entry)
             except (RequestFailed, NotImplementedError) as reason:
                 self._entries.remove(entry)
                 self.facts.untimed.append(UntimedRow(timed.facts, "failed", f"on a repeated call: {reason}"))
 
-    def _turn(self, timing: Timing, raced: bool = False) -> None:
+    def _own_turns(self, entry: _Entry, raced: bool = False) -> None:
+        """The backend's, then the yardstick's."""
+        subject = entry.timed.subject
+        results = self._turn(subject, raced).results
+        self._turn(entry.timed.yardstick, raced)
+        for job, result in results.items():
+            if failure := entry.checks[job].failure(result, subject.contender):
+                raise RequestFailed(f"a timed call is wrong: {failure}")
+
+    def _turn(self, timing: Timing, raced: bool) -> Turn:
         shape = (len(timing.samples) // timing.turns, timing.iterations) if timing.turns else None
-        samples, timing.iterations = self._ask(timing, "turn", shape)
-        timing.samples += samples
+        turn: Turn = self._ask(timing, "turn", shape)
+        timing.samples += turn.samples
+        timing.iterations = turn.iterations
         timing.turns += 1
         timing.raced += raced
+        return turn
 
     def _ask(self, timing: Timing, method: str, *arguments: Any) -> Any:
         contender = timing.contender
@@ -242,7 +302,7 @@ class Bench:
     def _measure_limits(self, rows: list[BenchRow]) -> None:
         """Keeps the best so far, since a limit measured in a busy moment would flatter every row."""
         process, known = self._processes["yardstick"], {limit.threads: limit for limit in self.facts.limits}
-        for threads in sorted({row.threads for row in rows}):
+        for threads in sorted({row.threads for row in rows if not row.device}):
             rates = process.ask("limits", threads)
             if before := known.get(threads):
                 rates = max(rates[0], before.flops), max(rates[1], before.bandwidth)

@@ -15,3 +15,5 @@ class Settings:
     peers: Collection[str] | None = None  # None: all that are installed
     passes: int = PASSES
     timeout: float = TIMEOUT
+    device_samples: int = 3  # in a turn; at least 2, so that each set of data gets one
+    opencl_peer: str | None = None  # PyTorch's device. None: CUDA if OpenCL has a GPU, and else the CPU

@@ -32,6 +32,10 @@ class Store:
     def __init__(self) -> None:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
 
+    def clear(self) -> None:
+        self.file.seek(0)
+        self.file.truncate()
+
     def add(self, value: Any) -> Any:
         """A reference to an array. Any other value stands for itself."""
         if not isinstance(value, np.ndarray):

@@ -58,7 +58,8 @@ def ratio_to(row: TimedRow, target: Target) -> float | None:
 
 def _work(row: TimedRow) -> object:
     """Equal for rows whose yardsticks do the same."""
-    return row.yardstick.contender, row.facts.threads, row.yardstick.bytes_moved and row.facts.bytes_moved
+    facts, yardstick = row.facts, row.yardstick
+    return yardstick.contender, facts.device, facts.threads, yardstick.bytes_moved and facts.bytes_moved
 
 
 def scores(run: BenchRun) -> list[Score]:
@@ -68,7 +69,7 @@ def scores(run: BenchRun) -> list[Score]:
         usual[_work(row)] = min(*row.yardstick.samples, usual.get(_work(row), inf))
     for row in run.rows:
         target, share, compute_bound = targets_of(row.facts.family)[0], None, False
-        if limit := limits.get(row.facts.threads):
+        if not row.facts.device and (limit := limits.get(row.facts.threads)):
             # Tensors that fit a cache copy faster than memory does, so that rate is their limit.
             cached = (row.yardstick.bytes_moved or 0) / row.yardstick.seconds
             computing = row.facts.flops / limit.flops
@@ -85,7 +86,7 @@ def scores(run: BenchRun) -> list[Score]:
 
 def on_most_threads(scored: list[Score]) -> list[Score]:
     most = max((score.row.facts.threads for score in scored), default=1)
-    return [score for score in scored if score.row.facts.threads == most]
+    return [score for score in scored if score.row.facts.threads == most or score.row.facts.device]
 
 
 def standings(run: BenchRun) -> list[Standing]:

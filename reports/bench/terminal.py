@@ -33,9 +33,8 @@ def _shortened(text: str) -> str:
 
 def describe_call(facts: RowFacts) -> str:
     variant = facts.variant.replace("scale=per_channel,out_dtype=", "to ").replace(",", " ")
-    return _shortened(
-        " ".join(filter(None, (facts.op, facts.dtype, variant, facts.interface, f"{facts.threads}t")))
-    )
+    call = _shortened(" ".join(filter(None, (facts.op, facts.dtype, variant))))
+    return f"{call} on {facts.device}" if facts.device else f"{call} {facts.interface} {facts.threads}t"
 
 
 def describe_peer(peer: Timing) -> str:
@@ -83,7 +82,9 @@ def untimed_table(run: BenchRun) -> Table:
 def remarks(run: BenchRun) -> list[str]:
     failing = Counter(peer.contender.backend for row in run.rows for peer in row.peers if peer.failure)
     disturbed = sum(score.disturbed for score in scores(run))
+    clocks = Counter((row.facts.device, row.subject.detail) for row in run.rows if row.facts.device)
     return [
+        *(f"Rows timed on {device} by {clock}: {count}." for (device, clock), count in clocks.items()),
         *[f"The machine was busy during {disturbed} of the rows (marked ~); time those again."]
         * bool(disturbed),
         *(
@@ -98,7 +99,7 @@ def remarks(run: BenchRun) -> list[str]:
 
 def show_bench(run: BenchRun, output: Output) -> None:
     facts = run.facts
-    output.line(f"{facts.backend} on {run.machine}. {describe_limits(run)}", "bold")
+    output.line(f"{facts.backend} on {run.place}. {describe_limits(run)}".rstrip(), "bold")
     output.line(", ".join(f"{name} {version}" for name, version in facts.versions.items()))
     order = {name: index for index, name in enumerate(FAMILIES)}
     scored = sorted(scores(run), key=lambda score: order.get(score.row.facts.family, len(order)))

@@ -17,7 +17,9 @@ from typing import Any
 import numpy as np
 
 from . import yardstick
-from .jobs import BenchJob, Prepared
+from .devices.device import DeviceFacts, open_device
+from .devices.rotation import Rotation
+from .jobs import BenchJob, Prepared, Turn, size_of
 from .store import loaded
 
 _SAMPLE_SECONDS = 2e-4  # quicker calls are timed in batches
@@ -56,6 +58,9 @@ class Worker:
     def describe(self) -> Any:
         return self._runtime.describe()
 
+    def device(self, address: str) -> DeviceFacts:
+        return open_device(address).facts
+
     def limits(self, threads: int) -> tuple[float, float]:
         from ...optimized import machine
 
@@ -70,14 +75,33 @@ class Worker:
                 options["bias"] = options["bias"].astype(np.float32)
         return replace(job, arrays=arrays, options=options)
 
-    def prepare(self, slot: str, job: BenchJob) -> None:
-        self._slots[slot] = self._runtime.prepare(self._load(job)).run
+    def prepare(self, slot: str, *jobs: BenchJob) -> None:
+        """On a device, a second job has other data for the same call."""
+        self._slots.pop(slot, None)
+        if address := jobs[0].device:
+            self._slots[slot] = Rotation(
+                open_device(address), [*map(self._load, jobs)], self._runtime.prepare
+            )
+        else:
+            self._slots[slot] = self._runtime.prepare(self._load(jobs[0])).run
 
-    def prepare_yardstick(self, slot: str, kind: str, span: int, threads: int) -> None:
-        self._slots[slot] = yardstick.prepare(kind, span, threads)
+    def prepare_yardstick(self, slot: str, kind: str, span: int, job: BenchJob) -> None:
+        if job.device:
+            device = open_device(job.device)
+            work = Prepared(device.yardstick(kind))
+            self._slots[slot] = Rotation(device, [job], lambda _: work)
+        else:
+            self._slots[slot] = yardstick.prepare(kind, span, job.threads)
+
+    def result_behind_hold(self, slot: str, *jobs: BenchJob) -> Any:
+        self.prepare(slot, *jobs)
+        return self._slots[slot].result_behind_hold()
 
     def check(self, slot: str, job: BenchJob, thorough: bool) -> tuple[Any, str, int | None]:
         """Prepares the call and makes it. Gives its result, a description, and the memory that it took."""
+        if job.device:
+            self.prepare(slot, job)
+            return self._slots[slot].result(), "", None
         job, runtime, scratch = self._load(job), self._runtime, None
         if thorough:
             prepared, peak = _traced(runtime, job)
@@ -85,26 +109,28 @@ class Worker:
             prepared = runtime.prepare(job)
         result = prepared.read(prepared.run())  # when thorough, a repeated call, like those that are timed
         if thorough and prepared.untraced is not None:
-            scratch = max(0, peak - _size(result)) + prepared.untraced
+            scratch = max(0, peak - size_of(result)) + prepared.untraced
         self._slots[slot] = prepared.run
         return result, prepared.detail, scratch
 
-    def turn(self, slot: str, shape: tuple[int, int] | None) -> tuple[list[float], int]:
-        """Seconds per call for each sample, and the calls in a sample. `shape` repeats an earlier turn's."""
+    def turn(self, slot: str, shape: tuple[int, int] | None) -> Turn:
+        """`shape` repeats an earlier turn's count of samples, and of calls in each."""
+        if isinstance(rotation := self._slots[slot], Rotation):
+            return rotation.turn(shape)
         timer = timeit.Timer(self._slots[slot])
         _spread_threads()
         start, quickest = time.perf_counter(), timer.timeit(1)
         if quickest >= _SLOW_SECONDS and shape in (None, (1, 1)):
             quickest = quickest if shape else min(quickest, timer.timeit(1))
             if shape or quickest >= _SLOW_SECONDS:
-                return [quickest], 1
+                return Turn([quickest], 1)
         while time.perf_counter() - start < _WARM_UP_SECONDS:
             quickest = min(quickest, timer.timeit(1))
         samples, iterations = shape or (
             2 if quickest >= _LONG_SECONDS else 3,
             ceil(_SAMPLE_SECONDS / max(quickest, 1e-8)),
         )
-        return [total / iterations for total in timer.repeat(samples, iterations)], iterations
+        return Turn([total / iterations for total in timer.repeat(samples, iterations)], iterations)
 
     def release(self) -> None:
         self._slots.clear()
@@ -139,7 +165,3 @@ def _spread_threads() -> None:
             if thread != os.getpid() and os.sched_getaffinity(thread) == allowed:
                 os.sched_setaffinity(thread, allowed - own)
                 os.sched_setaffinity(thread, allowed)
-
-
-def _size(result: Any) -> int:
-    return sum(map(_size, result)) if isinstance(result, tuple) else int(getattr(result, "nbytes", 0))

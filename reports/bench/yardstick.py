@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ...optimized.memory import aligned_empty
+from .devices.device import OPENCL
 from .rows import BenchRow
 
 VERSION = f"NumPy {np.__version__}"
@@ -18,9 +19,12 @@ _COPY_LEAST, _COPY_MOST, _COPY_TRAFFIC = 2**20, 2**28, 2**26
 
 def choose(row: BenchRow) -> tuple[str, int]:
     """The kind of work that the row's speed depends on, and the bytes that a copy should span."""
+    is_compute_bound = row.flops >= _COMPUTE_BOUND * row.bytes_moved
+    if row.device:  # it sizes the work itself
+        return "matmul" if is_compute_bound and row.address != OPENCL else "copy", 0
     if row.is_tiny:
         return "calls", 0
-    if row.flops >= _COMPUTE_BOUND * row.bytes_moved:
+    if is_compute_bound:
         return "matmul", 0
     return "copy", min(max(row.bytes_moved, _COPY_LEAST * row.threads), _COPY_MOST)
 

@@ -158,7 +158,9 @@ def roofline(run: BenchRun, scored: list[Score]) -> Figure | None:
     computing = [
         score for score in on_most_threads(scored) if score.row.facts.flops and score.row.facts.bytes_moved
     ]
-    computing = [score for score in computing if score.row.facts.family != "overhead"]
+    computing = [
+        score for score in computing if score.row.facts.family != "overhead" and not score.row.facts.device
+    ]
     for score in computing:
         facts = score.row.facts
         point = (

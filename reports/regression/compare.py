@@ -39,6 +39,9 @@ class Comparison:
     min_effect: float
     changes: list[Change] = field(default_factory=list)
     missing: dict[str, str] = field(default_factory=dict)  # rows of the baseline, with the reason
+    other_device: dict[str, str] = field(
+        default_factory=dict
+    )  # rows of the baseline, with where they ran now
     added: list[str] = field(default_factory=list)
     too_few_passes: list[str] = field(default_factory=list)
 
@@ -54,6 +57,7 @@ class Comparison:
         """All that limits what the comparison shows."""
         new, old = self.new.facts, self.old.facts
         remarks = [f"Missing row: {name} ({reason})" for name, reason in self.missing.items()]
+        remarks += [f"Not compared: {name}, now on {device}." for name, device in self.other_device.items()]
         if self.other_machine:
             machines = f"the baseline ran on {self.old.machine}, this run on {self.new.machine}"
             remarks.append(f"Another kind of machine: {machines}.")
@@ -61,6 +65,9 @@ class Comparison:
             remarks.append(f"The baseline timed {old.backend}, and this run {new.backend}.")
         if new.versions.get("yardstick") != old.versions.get("yardstick"):
             remarks.append("The yardstick's NumPy differs between the runs, which can move every ratio.")
+        for device in sorted({change.facts.device for change in self.changes} - {""}):
+            if new.versions.get(device) != old.versions.get(device):
+                remarks.append(f"The yardstick's library on {device} differs, which can move every ratio.")
         if self.added:
             remarks.append(f"Rows without a baseline, and so not judged: {len(self.added)}.")
         if self.too_few_passes:
@@ -108,7 +115,12 @@ def compare(new: BenchRun, old: BenchRun, min_effect: float = MIN_EFFECT) -> Com
     comparison = Comparison(new, old, min_effect)
     now, before = ({row.facts.name: row for row in run.rows} for run in (new, old))
     reasons = {row.facts.name: f"{row.status}: {row.reason}" for row in new.facts.untimed}
-    comparison.missing = {name: reasons.get(name, "not in this run") for name in before if name not in now}
+    places = {row.facts.case: row.facts.device for row in new.rows}
+    for name, facts in ((name, row.facts) for name, row in before.items() if name not in now):
+        if (place := places.get(facts.case, facts.device)) != facts.device:
+            comparison.other_device[name] = place or "the host"
+        else:
+            comparison.missing[name] = reasons.get(name, "not in this run")
     pairs = []
     for name, row in now.items():
         if name not in before:

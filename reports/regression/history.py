@@ -16,9 +16,9 @@ class Step:
 
 
 def histories(runs: Iterable[BenchRun], min_effect: float) -> list[list[Step]]:
-    """One history for each backend and kind of machine."""
+    """One history for each backend, kind of machine and set of devices."""
     series: dict[object, list[Step]] = defaultdict(list)
     for run in sorted(runs, key=moment):
-        steps = series[run.facts.backend, run.machine]
+        steps = series[run.facts.backend, run.place]
         steps.append(Step(run, compare(run, steps[-1].run, min_effect) if steps else None))
     return list(series.values())

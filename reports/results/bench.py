@@ -15,7 +15,7 @@ Positive = Annotated[int, Meta(ge=1, lt=2**62)]
 @dataclass(frozen=True)
 class RowFacts:
     name: str  # unique in a run, and the same in every run
-    case: str  # the name without the thread count
+    case: str  # the name without the thread count or the device
     label: str
     family: str
     op: str
@@ -26,6 +26,7 @@ class RowFacts:
     flops: Count
     bytes_moved: Count
     count: Positive = 1
+    device: str = ""  # none for a call on the host
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,12 @@ class BenchRun:
     datetime: str
     commit: str | None
     source: str
+
+    @property
+    def place(self) -> str:
+        """The kind of machine and its devices. Runs form one history only if they agree on it."""
+        rows: list[TimedRow | UntimedRow] = [*self.rows, *self.facts.untimed]
+        return " with ".join((str(self.machine), *sorted({row.facts.device for row in rows} - {""})))
 
     @property
     def failed(self) -> list[UntimedRow]:

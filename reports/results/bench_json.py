@@ -20,7 +20,7 @@ from .bench import (
     Timing,
 )
 
-FORMAT, VERSION = "kernelgate-bench", 1
+FORMAT, VERSION = "kernelgate-bench", 2  # 1 had no rows on devices
 # These decide which kernels a library picks, so machines that differ in them are of different kinds.
 _VECTOR_EXTENSIONS = ("avx2", "avx_vnni", "avx512f", "avx512_bf16", "amx_tile", "asimd", "sve")
 
@@ -110,7 +110,9 @@ def _benchmark(facts: RowFacts, timing: Timing) -> Any:
         has_error=False,
     )
     metadata = Metadata(
-        fixture, timing.iterations, {"disable_gc": True, "timer": "perf_counter", "warmup": True}
+        fixture,
+        timing.iterations,
+        {"disable_gc": True, "timer": facts.device or "perf_counter", "warmup": True},
     )
     for seconds in timing.samples:
         metadata.stats.update(seconds)

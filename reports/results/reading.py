@@ -22,8 +22,8 @@ class VerifyRun(Report):
 
 Run = BenchRun | VerifyRun
 _VERSIONS = {
-    bench_json.FORMAT: ("format_version", bench_json.VERSION),
-    VERIFY_FORMAT: ("version", VERIFY_VERSION),
+    bench_json.FORMAT: ("format_version", (1, bench_json.VERSION)),
+    VERIFY_FORMAT: ("version", (VERIFY_VERSION,)),
 }
 
 
@@ -43,10 +43,11 @@ def read_results(path: Path) -> Run:
         raise ResultsError(
             f"{path} was not written by `kernelgate bench --json` or `kernelgate verify --json`"
         )
-    key, newest = _VERSIONS[kind]
-    if raw.get(key) != newest:
+    key, known = _VERSIONS[kind]
+    if raw.get(key) not in known:
         raise ResultsError(
-            f"{path} has format version {raw.get(key)!r}, and this release reads {newest}; upgrade kernelgate"
+            f"{path} has format version {raw.get(key)!r}, and this release reads {known[-1]}; "
+            "upgrade kernelgate"
         )
     try:
         run: Run

@@ -2,12 +2,9 @@
 
 import json
 
-import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from kernelgate import reference
-from kernelgate.problems import parse_descriptor
 from kernelgate.reports import gpu_bench
 from kernelgate.reports.gpu_bench import GpuRow
 
@@ -29,12 +26,13 @@ def test_a_run_times_both_layouts(tmp_path):
     assert all(tuple(row["ours"]) == tuple(row["peer"]) == gpu_bench.LAYOUTS for row in rows)
 
 
-def test_a_wrong_kernel_is_not_timed(monkeypatch):
-    opencl = pytest.importorskip("kernelgate.optimized.opencl", exc_type=ImportError)
-    right = opencl.conv_backward_weights
-    monkeypatch.setattr(
-        opencl, "conv_backward_weights", lambda x, dy, **options: right(x[1:], dy[1:], **options)
-    )
+def test_a_wrong_kernel_is_not_timed(monkeypatch, tmp_path):
+    (tmp_path / "wrong.py").write_text("""
+from kernelgate.optimized import opencl
+def conv_backward_weights(x, dy, **options):
+    return opencl.conv_backward_weights(x[1:], dy[1:], **options)
+""")
+    monkeypatch.setattr(gpu_bench, "BACKEND", str(tmp_path / "wrong.py"))
     result = run("--shapes", SHAPE, "--dtype", "f32")
     assert result.exit_code == 1
     assert "WRONG" in result.output
@@ -45,16 +43,6 @@ def test_a_problem_that_the_peer_cannot_take_is_refused():
     result = run("--shapes", "ic2oc2iw9kw3")
     assert result.exit_code == 2
     assert "give 2-D problems" in result.output
-
-
-def test_every_group_is_judged():
-    draw, _ = gpu_bench.draws_for(parse_descriptor("g16mb2ic32oc48ih5kh3ph1")[0], "f32")
-    dw = reference.conv_backward_weights(*draw.operands("channels_last"), **draw.options).astype(np.float32)
-    assert draw.judge(dw) is None
-    for channel in range(len(dw)):
-        wrong = dw.copy()
-        wrong[channel, 1, 2, 0] += 1 + abs(dw).max()
-        assert draw.judge(wrong)
 
 
 def test_targets_cover_their_own_rows():

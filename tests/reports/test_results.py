@@ -35,7 +35,7 @@ def test_a_file_saved_on_windows_reads_the_same(document, simulated_rows, tmp_pa
 
 DAMAGE = {
     "no format": lambda run: run.pop("format"),
-    "later version": lambda run: run.update(format_version=2),
+    "later version": lambda run: run.update(format_version=3),
     "no date": lambda run: run.update(datetime="soon"),
     "no samples": lambda run: run["benchmarks"][0]["stats"].pop("data"),
     "few samples": lambda run: run["benchmarks"][0]["stats"].update(data=[1.0]),

@@ -1,6 +1,7 @@
 """PyTorch on its own tensors, so that no conversion from NumPy is timed."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,20 +9,61 @@ import numpy as np
 import torch
 
 from ....oracle.devices.interop import to_numpy, to_torch
-from ....problems import Array, Conv, Pool
+from ....problems import Conv, Pool, Sized
 from ..jobs import BenchJob, Prepared
+from . import transformer
 
 VERSION = str(torch.__version__)
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-_ACTIVATIONS = {"relu": torch.relu_, "sigmoid": torch.sigmoid_}
+_ACTIVATIONS = {
+    "relu": torch.relu_,
+    "sigmoid": torch.sigmoid_,
+    "gelu": torch.ops.aten.gelu_,
+    "gelu_tanh": partial(torch.ops.aten.gelu_, approximate="tanh"),
+    "silu": torch.ops.aten.silu_,
+}
 
 
 def prepare(job: BenchJob) -> Prepared:
+    if job.route == "tf32" and not job.device.startswith("cuda"):
+        raise NotImplementedError("only CUDA has TF32")
+    torch.set_num_threads(job.threads)
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    prepared = _with_signature(job) if isinstance(job.problem, Sized) else _primitive(job)
+    return replace(prepared, run=partial(_on_device, prepared.run, job.tf32)) if job.device else prepared
+
+
+def _on_device(run: Callable[[], Any], tf32: bool) -> Any:
+    """The switches belong to the process, in which contenders with and without TF32 take turns."""
+    if torch.backends.cudnn.allow_tf32 != tf32 or torch.backends.cuda.matmul.allow_tf32 != tf32:
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+    return run()
+
+
+def _with_signature(job: BenchJob) -> Prepared:
+    def given(value: Any) -> Any:
+        if not isinstance(value, np.ndarray | torch.Tensor):
+            return value
+        tensor = _tensor(value, None)
+        return tensor.long() if tensor.dtype == torch.int32 else tensor  # as the gate gives a reference
+
+    tensors, options = [*map(given, job.arrays)], {name: given(each) for name, each in job.options.items()}
+    if job.reference is None:
+        return Prepared(transformer.call_for(job.op, tensors, options), to_numpy)
+    run = partial(job.reference, *tensors, **options)
+    return Prepared(partial(_making_tensors_on, job.device, run) if job.device else run, to_numpy)
+
+
+def _making_tensors_on(device: str, run: Callable[[], Any]) -> Any:
+    with torch.device(device):
+        return run()
+
+
+def _primitive(job: BenchJob) -> Prepared:
     job.refuse("return_indices", "return_mask", "out_dtype")
     if job.op == "conv_int8":
         raise NotImplementedError("PyTorch has no plain int8 convolution")
-    torch.set_num_threads(job.threads)
-    torch.set_grad_enabled(False)
     tensors = [_tensor(array, job.layout) for array in job.arrays]
     extras = {
         name: _tensor(job.options[name], job.layout).to(
@@ -40,8 +82,8 @@ def prepare(job: BenchJob) -> Prepared:
     return Prepared(lambda: compute(*[tensor.float() for tensor in tensors]).to(narrow), to_numpy)
 
 
-def _tensor(array: Array, layout: str | None) -> Any:
-    tensor = to_torch(array, "cpu")
+def _tensor(array: Any, layout: str | None) -> Any:
+    tensor = to_torch(array, "cpu") if isinstance(array, np.ndarray) else array
     if layout == "channels_last" and array.ndim in _CHANNELS_LAST:
         return tensor.contiguous(memory_format=_CHANNELS_LAST[array.ndim])
     return tensor.contiguous()
@@ -56,6 +98,8 @@ def _with_post_ops(job: BenchJob, tensors: list[Any], extras: dict[str, Any]) ->
             steps.append(partial(method, other=operand.reshape(column) if operand.ndim == 1 else operand))
     if activation := job.options.get("activation"):
         steps.append(_ACTIVATIONS[activation])
+    if clamp := job.options.get("clamp"):
+        steps.append(lambda y: y.clamp_(*clamp))
 
     def run(*operands: Any) -> Any:
         result = compute(*operands)
@@ -92,7 +136,7 @@ def _operator(job: BenchJob, tensors: list[Any], bias: Any) -> Callable[..., Any
 
 def _placeholder(shape: tuple[int, ...], like: Any, layout: str | None) -> Any:
     """The backward operators take the shape and layout of their result from a tensor."""
-    return _tensor(np.zeros(shape, np.float32), layout).to(like.dtype)
+    return _tensor(like.new_zeros(shape), layout)
 
 
 def _pooling(

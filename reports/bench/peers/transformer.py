@@ -1,0 +1,84 @@
+"""The built-in operations that have a signature, as PyTorch computes them. Each gives the call to time."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+Run = Callable[[], Any]
+_SAVED = ("y", "lse", "mean", "rstd")  # autograd keeps its own
+
+
+def call_for(op: str, tensors: Sequence[Any], options: dict[str, Any]) -> Run:
+    options = {name: value for name, value in options.items() if name not in _SAVED}
+    if op in _FORWARD:
+        return partial(_FORWARD[op], *tensors, **options)
+    if op == "scaled_matmul":
+        return _scaled_matmul(*tensors, **options)
+    if (forward := op.removesuffix("_backward")) not in _FORWARD:
+        raise NotImplementedError(f"PyTorch has no {op} that every device shares")
+    dy, *inputs = (each.detach() for each in tensors)
+    leaves = [each.requires_grad_() for each in inputs if each.is_floating_point()]
+    if forward == "layer_norm":  # its bias has a gradient even where it is absent
+        leaves.append(torch.zeros_like(inputs[1], requires_grad=True))
+        options["bias"] = leaves[-1]
+    with torch.enable_grad():
+        y = _FORWARD[forward](*inputs, **options)
+    return partial(torch.autograd.grad, y, leaves, dy, retain_graph=True)
+
+
+def _cross_entropy(logits: Any, labels: Any) -> Any:
+    losses = functional.cross_entropy(
+        logits.reshape(-1, logits.shape[-1]), labels.flatten(), reduction="none"
+    )
+    return losses.view(labels.shape)
+
+
+def _attention(
+    q: Any, k: Any, v: Any, *, scale: Any, causal: bool, align: str, mask: Any = None, **rest: Any
+) -> Any:
+    if any(value is not None and value is not False for value in rest.values()):
+        raise NotImplementedError("PyTorch's attention lacks one of these options")
+    if causal and (mask is not None or (align != "top_left" and q.shape[2] != k.shape[2])):
+        raise NotImplementedError("PyTorch's causal attention starts at the top left, and takes no mask")
+    return functional.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=q.shape[1] != k.shape[1]
+    )
+
+
+def _matmul(
+    a: Any, b: Any, *, alpha: float, beta: float, bias: Any = None, add: Any = None, **rest: Any
+) -> Any:
+    if any(value is not None for value in rest.values()):
+        raise NotImplementedError("PyTorch's product has no activation or clamp")
+    terms = [(term, scale) for term, scale in ((bias, 1), (add, beta)) if term is not None and scale]
+    if terms and a.ndim == b.ndim == 2:
+        term, scale = terms.pop()
+        y = torch.addmm(term, a, b, beta=scale, alpha=alpha)
+    else:
+        y = a @ b if alpha == 1 else (a @ b).mul_(alpha)
+    for term, scale in terms:
+        y.add_(term, alpha=scale)
+    return y
+
+
+def _scaled_matmul(a: Any, b: Any, a_scale: Any, b_scale: Any, *, block: int | str) -> Run:
+    if not isinstance(block, str) or a_scale.dtype != torch.float32:
+        raise NotImplementedError("PyTorch's block scales need a layout of each device's own")
+    by_columns = b.T.contiguous().T  # as cuBLAS wants it
+    return partial(torch._scaled_mm, a, by_columns, a_scale, b_scale, out_dtype=torch.float32)
+
+
+_FORWARD: dict[str, Callable[..., Any]] = {
+    "softmax": partial(torch.softmax, dim=-1),
+    "log_softmax": partial(torch.log_softmax, dim=-1),
+    "cross_entropy": _cross_entropy,
+    "layer_norm": lambda x, w, *, eps, bias=None: functional.layer_norm(x, w.shape, w, bias, eps),
+    "rms_norm": lambda x, w, *, eps: functional.rms_norm(x, w.shape, w, eps),
+    "attention": _attention,
+    "matmul": _matmul,
+    "linear_backward_data": torch.matmul,
+    "linear_backward_weights": lambda x, dy: dy.reshape(-1, dy.shape[-1]).T @ x.reshape(-1, x.shape[-1]),
+}
