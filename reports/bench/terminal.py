@@ -103,10 +103,12 @@ def show_bench(run: BenchRun, output: Output) -> None:
     output.line(", ".join(f"{name} {version}" for name, version in facts.versions.items()))
     order = {name: index for index, name in enumerate(FAMILIES)}
     scored = sorted(scores(run), key=lambda score: order.get(score.row.facts.family, len(order)))
-    for name, members in groupby(scored, lambda score: score.row.facts.family):
-        title = f"{FAMILIES[name].title} ({name})" if name in FAMILIES else name
+    for name, group in groupby(scored, lambda score: score.row.facts.family):
+        title, members = f"{FAMILIES[name].title} ({name})" if name in FAMILIES else name, list(group)
         title += "".join(
-            f"; in brackets, against {t.against}" for t in targets_of(name)[1:] if not t.whole_network
+            f"; in brackets, against {target.against}"
+            for target in targets_of(name)[1:]
+            if not target.whole_network and any(fastest(score.row.peers, target) for score in members)
         )
         output.table(Table(title, COLUMNS, [cells(score) for score in members], numeric=(2, 3, 4, 6, 7)))
     lines = [(s.title, s.against, str(s.rows), s.value, s.target, s.verdict) for s in standings(run)]

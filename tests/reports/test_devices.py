@@ -174,6 +174,15 @@ def test_pytorch_computes_each_operation_on_the_device(monkeypatch):
             assert (row.name, check.failure(result, peer)) == (row.name, None)
 
 
+@pytest.mark.parametrize(("contract", "switches"), [("strict", [False, True]), ("tf32", [True, True])])
+def test_the_peer_gets_tf32_where_the_kernel_may_use_it(contract, switches):
+    (row,) = map(on_device, rows_of("", "linear", "", None, "mb3ic17oc5"))
+    capability, store = replace(Capability.usual(row.op), declared={"contract": contract}), Store()
+    with store.file:
+        check = checks_for(row, capability, store)[-1]
+    assert [check.job(row, peer).tf32 for peer in peers_for(row, ["torch"])] == switches
+
+
 def test_every_group_of_a_large_gradient_is_judged(monkeypatch):
     monkeypatch.setattr(groups, "_LEAST_STEPS", 0)
     (row,) = map(on_device, rows_of("", "conv_backward_weights", "", None, "g16mb2ic32oc48ih5kh3ph1"))

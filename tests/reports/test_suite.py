@@ -15,7 +15,7 @@ def test_the_suites_cover_every_dimension():
         assert {(row.interface, row.threads) for row in rows} >= {("plan", 4), ("function", 4)}
         assert {row.threads for row in rows} == {1, 4}
         assert len({row.workload.layout for row in rows}) == 2
-    assert {row.family for row in standard_rows()} == set(FAMILIES)
+    assert {row.family for row in standard_rows()} == set(FAMILIES) - {"device"}
     assert len(Selection().apply(standard_rows(), 4)) == len(list(standard_rows()))
 
 
@@ -28,7 +28,12 @@ def test_the_resnet50_rows_are_the_whole_network():
 def test_fresh_rows_follow_their_seed():
     assert list(fresh_rows(1)) == list(fresh_rows(1)) != list(fresh_rows(2))
     for seed in range(30):
-        assert {row.family for row in fresh_rows(seed)} == set(FAMILIES) - {"resnet50", "overhead", "other"}
+        assert {row.family for row in fresh_rows(seed)} == set(FAMILIES) - {
+            "resnet50",
+            "overhead",
+            "other",
+            "device",
+        }
 
 
 def test_functions_meet_only_functions_and_halves_meet_the_cast_route():
