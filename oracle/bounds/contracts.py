@@ -23,8 +23,8 @@ class Allowance:
     says: str
     # What shows that this is the cause, besides admitting the error. "rule": the result follows the rule
     # exactly. "size": the error uses a fair share of what is allowed. "leak": sums of no terms are not 0.
-    # "zeros": wrong outputs are 0.
-    evidence: Literal["rule", "size", "leak", "zeros"] = "rule"
+    # "zeros": wrong outputs are 0. "always": the same call fails on the most ordinary data.
+    evidence: Literal["rule", "size", "leak", "zeros", "always"] = "rule"
     widens_sums: bool = False  # so far that one result cannot tell this cause from a lost term
 
 
@@ -36,8 +36,10 @@ ALLOWANCES = {
     "ignore_nan": Allowance("convention", "ignores NaN"),
     "finite_lowest": Allowance("convention", "starts a maximum from the lowest finite value, not -inf"),
     "any_tie": Allowance("convention", "picks another of equal maxima than the first"),
-    "blind_queries": Allowance("convention", "has a result of its own for a query that sees no key"),
-    "lse_base_2": Allowance("convention", "returns its log-sum-exp in base 2"),
+    "blind_queries": Allowance(
+        "convention", "has a result of its own for a query that sees no key", "always"
+    ),
+    "lse_base_2": Allowance("convention", "returns its log-sum-exp in base 2", "always"),
     "flush_subnormals": Allowance("convention", "flushes subnormals to zero", "zeros"),
     "ties_away": Allowance("precision", "rounds ties away from zero"),
     "ties_up": Allowance("precision", "rounds ties up"),

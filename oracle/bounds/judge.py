@@ -83,8 +83,10 @@ class Judge:
     def shows(self, result: Any, contract: Contract, name: str) -> bool:
         """Whether a result that this allowance admits bears its mark."""
         values, evidence = result[0] if isinstance(result, tuple) else result, ALLOWANCES[name].evidence
-        if evidence == "rule" or "lean toward zero" in str(self(result, contract).message):
-            return evidence == "rule" or name == "tensor_core"
+        if evidence in ("rule", "always"):
+            return True
+        if "lean toward zero" in str(self(result, contract).message):
+            return name == "tensor_core"
         for index, bound in self._pieces():
             got = self._flattened(values)[index].astype(np.float64)
             narrow, wide = (self._admissible(bound, each)[0] for each in (contract, widened(contract, name)))

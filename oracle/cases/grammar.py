@@ -1,6 +1,6 @@
 """Drawing a whole case: a problem, its data, its options and where its operands lie."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ..model.capability import Capability
 from ..model.case import Case
@@ -106,6 +106,17 @@ def cut_down(case: Case, capability: Capability, most_work: float) -> Case:
         if smaller is None:
             break
         case = smaller
+    return case
+
+
+def lightened(case: Case, capability: Capability, strain: Callable[[Case], list[float]]) -> Case:
+    """With sizes halved until no strain is above 1: each time the size that helps most."""
+    while max(own := strain(case), default=0) > 1:
+        halves = (case.resized({key: size // 2}) for key, size in case.sizes.items() if size > 1)
+        lighter = min(map(capability.conform, halves), key=strain, default=case)
+        if strain(lighter) >= own:
+            break
+        case = lighter
     return case
 
 

@@ -87,7 +87,7 @@ def _is_confirmed(name: str, own: list[Failure], plain: Case, fails: Fails) -> b
         each for case in _provoking(evidence, plain) if (each := fails(case)) and each.wrong is not None
     ]
     provoked = [each for each in provoked if evidence != "size" or name in each.excuses]
-    own = provoked if evidence == "leak" else own + provoked
+    own = provoked if evidence in ("leak", "always") else own + provoked
     judged = [(each.judge, each.result, each.contract) for each in own if each.judge]
     # A convention may come together with a loss of precision, which is then a finding of its own.
     if ALLOWANCES[name].kind == "precision" and not all(each.is_excused_by(name) for each in own):
@@ -100,6 +100,9 @@ def _is_confirmed(name: str, own: list[Failure], plain: Case, fails: Fails) -> b
 def _provoking(evidence: str, plain: Case) -> Iterator[Case]:
     """Without post-ops, so that a sum of nothing is 0. Small images grow, to have room for such sums."""
     op = plain.operation
+    if evidence == "always":
+        yield plain.but({each.name: each.default for each in op.data.settings}, dtype=op.dtypes[0])
+        return
     bare = plain.but({each.name: each.default for each in op.options if each.name != "accuracy"})
     grown = op.geometry.changed(bare, "size", lambda size: max(size, _ROOMY))
     for seed, sparsity in enumerate((1, 1, 4, 4, 32, 32)):

@@ -12,7 +12,7 @@ import numpy as np
 from ...problems import Array
 from ..bounds.contracts import STRICT, Contract, contract_for, widened
 from ..bounds.judge import Judge
-from ..cases.grammar import call_before, cut_down
+from ..cases.grammar import call_before, cut_down, lightened
 from ..isolation.sandbox import Sandbox, Wait
 from ..model.capability import Capability
 from ..model.case import Case
@@ -123,10 +123,21 @@ class Examiner:
     def can_run(self, case: Case) -> bool:
         return case["path"] is None or case["path"] in self.sandbox.paths_for(case)
 
-    def affordable(self, case: Case) -> Case:
-        """A large case, cut down if this kernel would take too long on it."""
+    def affordable(self, case: Case, *, is_large: bool) -> Case:
+        """A case of the search, cut down if this kernel would take too long on it."""
+        capability, pace = self.capability(case), self.sandbox.paces[case.op]
+        if case.op not in self._warmed:
+            self._warm_up(self._plainest(case))
+        if pace.is_sluggish:
+            case = lightened(case, capability, lambda each: pace.strain(each.sizes, is_large=is_large))
+        if not is_large:
+            return case
         self._warm_up(case, is_wary=True)
-        return cut_down(case, self.capability(case), self._affordable_work(case))
+        return cut_down(case, capability, self._affordable_work(case))
+
+    def _plainest(self, case: Case) -> Case:
+        geometry = case.operation.geometry
+        return self.capability(case).conform(Case(case.op, case.dtype, geometry.read(geometry.plainest)))
 
     def _affordable_work(self, case: Case) -> float:
         return self.sandbox.paces[case.op].affordable_work(self.capability(case).declared.get("timeout", inf))
@@ -161,16 +172,11 @@ class Examiner:
 
         Before a problem far larger than any so far, some in between measure how fast the kernel is.
         """
-        capability, pace, geometry = (
-            self.capability(case),
-            self.sandbox.paces[case.op],
-            case.operation.geometry,
-        )
+        capability, pace = self.capability(case), self.sandbox.paces[case.op]
         if case.op not in self._warmed:
             self._warmed.add(case.op)
-            if hang := self._rehearse(
-                capability.conform(Case(case.op, case.dtype, geometry.read(geometry.plainest)))
-            ):
+            # The second call shows what a call costs at the least.
+            if hang := self._rehearse(self._plainest(case)) or self._rehearse(self._plainest(case)):
                 return hang
         reached = -1
         while reached < pace.largest_work and work(case.problem) > max(

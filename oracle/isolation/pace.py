@@ -1,6 +1,8 @@
 """How fast a function has been: this tells a hang from a slow kernel, and sizes the problems that it gets."""
 
 from collections import deque
+from collections.abc import Iterator, Mapping
+from math import inf
 from statistics import median
 
 from .compilation import Compilations
@@ -13,6 +15,7 @@ _TELLING_WORK = 500
 _LARGEST_KEPT = 3
 _PATIENT_SECONDS = 10.0
 _LARGE_SECONDS = 1.5  # for one call on a large problem of the search
+_SLUGGISH_SECONDS, _SLUGGISH_CASE_SECONDS = 0.002, 0.1
 
 
 class Pace:
@@ -21,16 +24,19 @@ class Pace:
         self._seconds: deque[float] = deque(maxlen=40)
         self._rates: deque[float] = deque(maxlen=15)
         self._largest: list[tuple[int, float]] = []
+        self._best_rates: dict[str, float] = {}  # seconds for one unit of each of `_counts`
         self.compilations = Compilations()
 
     @property
     def has_begun(self) -> bool:
         return self._first is not None
 
-    def record(self, work: int, seconds: float) -> None:
+    def record(self, work: int, seconds: float, sizes: Mapping[str, int] | None = None) -> None:
         if self._first is None:
             self._first = seconds
             return
+        for name, count in _counts(sizes or {}):
+            self._best_rates[name] = min(self._best_rates.get(name, inf), seconds / count)
         self._seconds.append(seconds)
         self._largest = sorted([*self._largest, (work, seconds)])[-_LARGEST_KEPT:]
         if work > _TELLING_WORK:
@@ -60,6 +66,17 @@ class Pace:
         return seconds * max((work / took for work, took in self._largest), default=float("inf"))
 
     @property
+    def is_sluggish(self) -> bool:
+        """Even on the smallest problems, as an interpreter is. Its time then follows its loops."""
+        return min(self._seconds, default=0) > _SLUGGISH_SECONDS
+
+    def strain(self, sizes: Mapping[str, int], *, is_large: bool) -> list[float]:
+        """What each loop would take at the best rate so far, over what a case may take; the worst first."""
+        allowed = (_LARGE_SECONDS if is_large else _SLUGGISH_CASE_SECONDS) + 4 * min(self._seconds, default=0)
+        shares = (count * self._best_rates.get(name, 0) / allowed for name, count in _counts(sizes))
+        return sorted(shares, reverse=True)
+
+    @property
     def patience(self) -> float:
         """How long a call that is running when the time ends is awaited."""
         return max(_PATIENT_SECONDS, 3 * max(self._seconds, default=0), 3 * self.compilations.longest)
@@ -74,3 +91,11 @@ class Pace:
             while effort > 1 / 64 and median(self._rates) * _USUAL_WORK * effort > 2 * allowed:
                 effort /= 4
         return effort
+
+
+def _counts(sizes: Mapping[str, int]) -> Iterator[tuple[str, int]]:
+    """How often a loop may run: along one dimension, or along it and all those outside it."""
+    outer = 1
+    for name, size in sizes.items():
+        outer *= max(size, 1)
+        yield from ((name, max(size, 1)), (f"up to {name}", outer))

@@ -169,7 +169,7 @@ class Sandbox:
                 self.compiled.append(case)
             if pace.has_begun:  # the first call's time stands for every new process's
                 seconds = min(seconds, again.seconds or seconds)
-        pace.record(work(case.problem), seconds)
+        pace.record(work(case.problem), seconds, case.sizes)
         return outcome
 
     def _attempt(self, request: Request, wait: Wait) -> Outcome:

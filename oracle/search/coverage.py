@@ -12,6 +12,7 @@ from .report import Report
 
 _LEAST_SUBSTANTIAL = 1 / 100  # of a function's cases, where it skips some
 _LEAST_CONCLUSIVE = 1 / 4  # of those that are not
+_LEAST_CASES = 100
 
 
 def left_out(capabilities: dict[str, Capability], ops: Iterable[str], strays: list[str]) -> Iterator[str]:
@@ -60,9 +61,12 @@ def account_for_list(campaign: Campaign, allows_skips: bool) -> None:
 
 
 def account_for_search(
-    campaign: Campaign, capabilities: dict[str, Capability], named_dtypes: set[str]
+    campaign: Campaign, capabilities: dict[str, Capability], named_dtypes: set[str], *, is_default: bool
 ) -> None:
-    """`named_dtypes` were asked for by name. A function may skip any other that it has not declared."""
+    """`named_dtypes` were asked for by name. A function may skip any other that it has not declared.
+
+    `is_default`: the user set no limit, so it is for the gate to say that the search was too short.
+    """
     report, schedule = campaign.report, campaign.schedule
     report.unchecked += [
         f"a worker had not answered for {shard.op} when the time ran out" for shard in schedule.running
@@ -72,7 +76,13 @@ def account_for_search(
     for op, dtypes in schedule.dtypes.items():
         capability, total = capabilities[op], report.total(op)
         named = [name for name in dtypes if name in named_dtypes or "dtypes" in capability.declared]
-        report.unchecked += _shortfalls(report, op, [*dict.fromkeys(map(row_of, named))])
+        shortfalls = _shortfalls(report, op, [*dict.fromkeys(map(row_of, named))])
+        if is_default and not (shortfalls or total.failed) and total.checked - total.trivial < _LEAST_CASES:
+            shortfalls = [
+                f"{op} got only {total.checked} cases in a default run, too few to show much; "
+                "give it more with --time or --cases"
+            ]
+        report.unchecked += shortfalls
         # A path may serve only a dtype that was left out.
         due = [
             path

@@ -159,7 +159,7 @@ def verify(
             campaign.run(executor, sharers if is_shared else slots, deadline)
             if update_known or not campaign.has_enough:
                 account_for_list(campaign, allow_skips) if listed else account_for_search(
-                    campaign, capabilities, named_dtypes
+                    campaign, capabilities, named_dtypes, is_default=time is None and cases is None
                 )
         except KeyboardInterrupt:
             report.interrupted = True

@@ -146,7 +146,7 @@ class _Run:
             return varied or draw_case(choose, capability, shard.dtypes, pace.effort, kind())
 
         def check(drawn: Case) -> dict[str, float]:
-            case = session.examine.affordable(drawn) if kind() else drawn
+            case = session.examine.affordable(drawn, is_large=bool(kind()))
             started, before = time.monotonic(), pace.compilations.seconds
             scores = self._check(case, kind().name if kind() and case == drawn else None)
             compiling = (pace.compilations.seconds - before) * pace.compilations.are_usual
