@@ -53,9 +53,9 @@ def verify(
 ) -> None:
     """Check BACKEND against the reference.
 
-    BACKEND is optimized (the default), opencl, torch, torch-cuda, onnxruntime, openvino, jax, a module's
-    name or a .py file. Exit status: 0 all passed, 1 findings or something left unchecked, 2 bad usage
-    or nothing could be checked.
+    BACKEND is optimized (the default), opencl, torch, torch-cuda, onnxruntime, openvino, jax, ggml, a
+    module's name or a .py file. Exit status: 0 all passed, 1 findings or something left unchecked, 2 bad
+    usage or nothing could be checked.
     """
     inputs = (split_attribute(backend)[0], options["shapes"], options["known"] or KNOWN_FILE)
     check_outputs((json_file, junit_file, options["state"]), inputs)

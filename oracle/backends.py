@@ -27,6 +27,7 @@ NAMED = {
     "onnxruntime": "oracle.adapters.onnx_runtime",
     "openvino": "oracle.adapters.open_vino",
     "jax": "oracle.adapters.jax_xla",
+    "ggml": "oracle.adapters.ggml",
 }
 
 

@@ -86,3 +86,15 @@ def window_offsets(positions: Array, problem: Pool) -> Array:
         offsets += tap * taps_inside
         taps_inside *= axis.kernel
     return np.where(valid, offsets, np.iinfo(dtype).max).astype(dtype)
+
+
+def unpacked_nibbles(codes: Array) -> Array:
+    """One 4-bit code to a byte, the low half of each byte first."""
+    return np.stack([codes & 15, codes >> 4], -1).reshape(*codes.shape[:-1], -1)
+
+
+def packed_nibbles(codes: Array) -> Array:
+    """The inverse. An odd row ends in a half of 0."""
+    packed = codes[..., ::2].copy()
+    packed[..., : codes.shape[-1] // 2] |= codes[..., 1::2] << 4
+    return packed

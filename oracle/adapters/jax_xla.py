@@ -11,6 +11,7 @@ import numpy as np
 
 from ...problems import ACTIVATIONS, Array, Conv, Linear, Padding, PerAxis, Pool, Shape, check_choice
 from ..declaration import supports
+from . import jax_transformer
 from .common import import_extra, skip_if
 
 jax = import_extra("jax", "jax")
@@ -159,3 +160,12 @@ def _max_gradient(problem: Pool, dy: Any, x: Any) -> Any:
 
 def _avg_gradient(problem: Pool, dy: Any) -> Any:
     return _pull_back(partial(_avg_pool, problem), problem.x_shape, dy)
+
+
+softmax, softmax_backward = jax_transformer.softmax, jax_transformer.softmax_backward
+log_softmax, log_softmax_backward = jax_transformer.log_softmax, jax_transformer.log_softmax_backward
+layer_norm, layer_norm_backward = jax_transformer.layer_norm, jax_transformer.layer_norm_backward
+attention, attention_backward = jax_transformer.attention, jax_transformer.attention_backward
+matmul, scaled_matmul = jax_transformer.matmul, jax_transformer.scaled_matmul
+linear_backward_data = jax_transformer.linear_backward_data
+linear_backward_weights = jax_transformer.linear_backward_weights

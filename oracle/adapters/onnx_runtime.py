@@ -1,6 +1,5 @@
 """ONNX Runtime's CPU provider. Each layer is a model of its own, with constant weights."""
 
-import os
 from collections.abc import Callable
 from functools import wraps
 from math import prod
@@ -10,15 +9,12 @@ import numpy as np
 
 from ...problems import Array, Conv, Pool
 from ..declaration import supports
-from .common import check_epilogue, import_extra, memory_order, problem_of, refusals, skip_if, window_offsets
+from . import onnx_transformer
+from .common import check_epilogue, memory_order, problem_of, refusals, skip_if, window_offsets
+from .onnx_session import model_of, onnx, session_of
 from .prepared import Prepared, PreparedCalls, check_options, pads, transposed_pads
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
-ort = import_extra("onnxruntime", "onnxruntime")
-onnx = import_extra("onnx", "onnxruntime")
-ort.disable_telemetry_events()
-
-_OPSET, _IR_VERSION = 22, 10  # the first in which ceil_mode drops a window that starts in the padding
+_OPSET = 22  # the first in which ceil_mode drops a window that starts in the padding
 _REFUSALS = {
     "NOT_IMPLEMENTED": "no kernel for this type",
     "Pad should be smaller than kernel": "pooling with padding as large as the kernel",
@@ -47,15 +43,7 @@ class _Chain:
         self.last = result
 
     def session(self, x: Array, outputs: list[str], threads: int | None) -> Any:
-        make = onnx.helper
-        given = make.make_tensor_value_info("x", make.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        results = [make.make_empty_tensor_value_info(name) for name in outputs]
-        graph = make.make_graph(self.nodes, "layer", [given], results, self.constants)
-        model = make.make_model(graph, opset_imports=[make.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
-        settings = ort.SessionOptions()
-        settings.intra_op_num_threads = threads or 0
-        settings.log_severity_level = 4  # errors arrive as exceptions
-        return ort.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])
+        return session_of(model_of(self.nodes, {"x": x}, self.constants, outputs, _OPSET), threads)
 
 
 @refusals(_REFUSALS)
@@ -154,3 +142,8 @@ _calls = PreparedCalls(prepare)
 conv, conv_backward_data = _without_bf16(_calls.conv), _without_bf16(_calls.conv_backward_data)
 max_pool, avg_pool = _without_bf16(_calls.max_pool), _without_bf16(_calls.avg_pool)
 linear, conv_int8 = _without_bf16(_calls.linear), _calls.conv_int8
+
+softmax, log_softmax = onnx_transformer.softmax, onnx_transformer.log_softmax
+layer_norm, rms_norm = onnx_transformer.layer_norm, onnx_transformer.rms_norm
+cross_entropy, attention = onnx_transformer.cross_entropy, onnx_transformer.attention
+matmul, quantized_linear = onnx_transformer.matmul, onnx_transformer.quantized_linear

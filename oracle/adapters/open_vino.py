@@ -1,20 +1,15 @@
 """OpenVINO's CPU plugin. Each layer is a model of its own, with constant weights."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
-from ...problems import Array, Conv, Pool, dtype_name
-from .common import check_epilogue, import_extra, memory_order, problem_of, refusals, skip_if, window_offsets
+from ...problems import Array, Conv, Pool
+from . import open_vino_transformer
+from .common import check_epilogue, memory_order, problem_of, refusals, skip_if, window_offsets
+from .open_vino_core import compile_model, constant, ops, tensor_of, type_of
 from .prepared import Prepared, PreparedCalls, check_options, pads, transposed_pads
 
-# Importing openvino also imports its model converter, which sends a telemetry event.
-sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
-ov = import_extra("openvino", "openvino")
-ops = import_extra("openvino.opset14", "openvino")
-
-_CORE = ov.Core()
 _REFUSALS = {
     "entirely in the padding area": "an average over a window that lies in the padding",
     "larger than the data shape after padding": "ceil_mode with a window larger than the padded input",
@@ -34,7 +29,7 @@ def prepare(op: str, *arrays: Array, **options: Any) -> Prepared:
     check_epilogue(x, bias, options.get("activation"))
     inward, outward = memory_order(x)
     channels_last = inward != sorted(inward)
-    parameter = ops.parameter(x.transpose(inward).shape, _type(x))
+    parameter = ops.parameter(x.transpose(inward).shape, type_of(x))
     y = ops.transpose(parameter, np.array(outward)) if channels_last else parameter
     indices = []
     if isinstance(problem, Pool):
@@ -42,46 +37,27 @@ def prepare(op: str, *arrays: Array, **options: Any) -> Prepared:
     elif isinstance(problem, Conv):
         y = _convolution(op, problem, y, arrays[1]).output(0)
     else:
-        y = ops.matmul(y, _constant(arrays[1]), False, True).output(0)
+        y = ops.matmul(y, constant(arrays[1]), False, True).output(0)
     if bias is not None:
-        y = ops.add(y, _constant(bias.reshape(1, bias.size, *[1] * (x.ndim - 2)))).output(0)
+        y = ops.add(y, constant(bias.reshape(1, bias.size, *[1] * (x.ndim - 2)))).output(0)
     if options.get("activation"):
         y = getattr(ops, options["activation"])(y).output(0)
     if channels_last:
         y = ops.transpose(y, np.array(inward)).output(0)
-    # Without this hint, the plugin computes f32 models in bf16 on CPUs that have it.
-    settings = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THREADS": options.get("threads") or 0}
     with refusals({} if all(array.size for array in arrays) else _REFUSALS_IF_EMPTY):
-        compiled = _CORE.compile_model(ov.Model([y, *indices], [parameter]), "CPU", settings)
+        compiled = compile_model([y, *indices], [parameter], options.get("threads"))
     request, y_shape = compiled.create_infer_request(), tuple(y.shape)
 
     def run(data: Array) -> Any:
         dense, result = np.ascontiguousarray(data.transpose(inward)), np.empty(y_shape, x.dtype)
-        request.set_input_tensor(0, _tensor(dense))
-        request.set_output_tensor(0, _tensor(result))
+        request.set_input_tensor(0, tensor_of(dense))
+        request.set_output_tensor(0, tensor_of(result))
         request.infer(share_outputs=True)
         if not indices:
             return result.transpose(outward)
         return result.transpose(outward), window_offsets(request.get_output_tensor(1).data, problem)
 
     return run
-
-
-def _type(array: Array) -> Any:
-    return getattr(ov.Type, dtype_name(array.dtype))
-
-
-def _tensor(dense: Array) -> Any:
-    """Shares the array's memory. NumPy's bf16 is unknown to OpenVINO, so every type crosses as bits."""
-    if dense.size == 0:
-        return ov.Tensor(_type(dense), dense.shape)
-    bits = np.require(dense.view(f"u{dense.itemsize}"), requirements="W")
-    return ov.Tensor(bits, ov.Shape(dense.shape), _type(dense))
-
-
-def _constant(array: Array) -> Any:
-    dense = np.ascontiguousarray(array)
-    return ov.op.Constant(_tensor(dense), shared_memory=False)
 
 
 def _convolution(op: str, problem: Conv, data: Any, w: Array) -> Any:
@@ -91,9 +67,9 @@ def _convolution(op: str, problem: Conv, data: Any, w: Array) -> Any:
     window: dict[str, Any] = {"strides": problem.stride, "dilations": problem.dilation}
     if op == "conv":
         window["pads_begin"], window["pads_end"] = pads(problem)
-        return getattr(ops, f"{prefix}convolution")(data, _constant(w), **window)
+        return getattr(ops, f"{prefix}convolution")(data, constant(w), **window)
     window["pads_begin"], window["pads_end"], window["output_padding"] = transposed_pads(problem)
-    return getattr(ops, f"{prefix}convolution_backprop_data")(data, _constant(w), **window)
+    return getattr(ops, f"{prefix}convolution_backprop_data")(data, constant(w), **window)
 
 
 def _pooling(op: str, problem: Pool, data: Any, options: dict[str, Any]) -> Any:
@@ -110,3 +86,8 @@ def _pooling(op: str, problem: Pool, data: Any, options: dict[str, Any]) -> Any:
 _calls = PreparedCalls(prepare)
 conv, conv_backward_data, linear = _calls.conv, _calls.conv_backward_data, _calls.linear
 max_pool, avg_pool = _calls.max_pool, _calls.avg_pool
+
+softmax, log_softmax = open_vino_transformer.softmax, open_vino_transformer.log_softmax
+layer_norm, rms_norm = open_vino_transformer.layer_norm, open_vino_transformer.rms_norm
+attention, matmul = open_vino_transformer.attention, open_vino_transformer.matmul
+quantized_linear = open_vino_transformer.quantized_linear

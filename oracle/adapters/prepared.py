@@ -26,7 +26,7 @@ class PreparedCalls:
         arrays = [array for _, array in pairs[:operands]]
         x = arrays[0]
         # The gate repeats calls to expose races, and compiling takes far longer than running.
-        key = (op, x.shape, x.strides, x.dtype, [_frozen(value) for _, value in pairs[1:]])
+        key = (op, x.shape, x.strides, x.dtype, [frozen(value) for _, value in pairs[1:]])
         if self._last is None or self._last[0] != key:
             self._last = key, self._prepare(op, *arrays, **dict(pairs[operands:]))
         return self._last[1](x)
@@ -121,7 +121,7 @@ class PreparedCalls:
         return self._run("linear", 2, locals())
 
 
-def _frozen(value: Any) -> Any:
+def frozen(value: Any) -> Any:
     return (value.shape, value.dtype, value.tobytes()) if isinstance(value, np.ndarray) else repr(value)
 
 

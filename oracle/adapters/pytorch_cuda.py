@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from .torch_calls import TorchCalls, torch
+from .torch_calls import torch
+from .torch_transformer import TransformerCalls
 
 if not torch.cuda.is_available():
     raise ImportError(
@@ -10,4 +11,4 @@ if not torch.cuda.is_available():
         "or use the backend torch"
     )
 
-__getattr__ = partial(getattr, TorchCalls("cuda"))
+__getattr__ = partial(getattr, TransformerCalls("cuda"))
