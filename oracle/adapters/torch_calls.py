@@ -196,7 +196,7 @@ class TorchCalls:
 
 
 def _tensor(array: Array, device: str) -> Any:
-    if min(array.strides) < 0:
+    if min(array.strides, default=0) < 0:
         moves = zip(array.shape, array.strides, strict=True)
         skip_if(any(stride < 0 and size > 1 for size, stride in moves), "a reversed view")
         array = np.lib.stride_tricks.as_strided(array, strides=[abs(stride) for stride in array.strides])

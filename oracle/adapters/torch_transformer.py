@@ -9,7 +9,7 @@ import numpy as np
 from ...problems import Array
 from ..declaration import supports
 from ..devices.interop import to_numpy
-from .common import skip_if, unpacked_nibbles
+from .common import refusals, skip_if, unpacked_nibbles
 from .torch_calls import F, TorchCalls, torch
 
 
@@ -144,6 +144,7 @@ class CpuCalls(TransformerCalls):
         return to_numpy(y.reshape(*x.shape[:-1], -1))
 
     @supports(format=["fp8", "fp8_e5m2"], block=["tensor", "row"])
+    @refusals({r"expected scale_.\.stride|both should be contiguous": "scales that are not contiguous"})
     def scaled_matmul(
         self,
         a: Array,
