@@ -1,7 +1,7 @@
 """The transformer operations in ONNX Runtime. Each is a model of one node, with constant weights."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ _REFUSALS = {
     "No Op registered|official support for domain ai.onnx is till": "an operator that this release lacks",
 }
 _takes = supports(dtypes=["f32", "f16"], layout="contiguous")  # the library would copy any other view
-_session = lru_cache(maxsize=1)(session_of)  # the gate repeats calls to expose races
+# The gate repeats calls to expose races. It also asks for more threads than cores, where spinning stalls them.
+_session = lru_cache(maxsize=1)(partial(session_of, spins=False))
 
 
 @_takes
