@@ -1,24 +1,34 @@
 """The fully connected layer."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from math import prod
 from operator import attrgetter
 
 import numpy as np
 
 from ... import reference
-from ...problems import Linear
+from ...problems import BatchedLinear, Linear, Shape
 from ..bounds.products import Products
 from ..data.floats import floats
 from ..model.capability import Capability
+from ..model.case import Case
 from ..model.choices import Choices
-from ..model.geometry import Geometry, Large, Sizes
+from ..model.geometry import Dimension, Geometry, Large, Sizes, listed
 from ..model.operation import Operation, Tensor, register
-from ..model.setting import flag, resets
+from ..model.setting import Trait, flag, resets
 from . import sizes as draws
-from .options import ACCURACY, ACTIVATION, BIAS, OUT_DTYPE, POST_OPS, channel_vector, post_ops
+from .options import ACCURACY, BIAS, OUT_DTYPE, POST_OPS, PRODUCT_FINISH, channel_vector, post_ops
 
 _KEYS = ("batch", "inputs", "outputs")
+_MULTIPLES = {
+    "batch": ["batch"],
+    "inputs": ["channels", "in_channels"],
+    "outputs": ["channels", "out_channels"],
+}
+_BATCH_AXES = {1: 45, 2: 32, 3: 13, 4: 4, 0: 6}  # the odds of each number of them
+_FEW_ROWS = 12  # so many cost little more than one, and leave room for several axes above 1
 _LAYERS = (  # of BERT, GPT-2, ViT, MiniLM, ResNet and DLRM
     (768, 768), (768, 3072), (3072, 768), (768, 2304), (384, 1536), (1536, 384), (2048, 1000), (512, 2048),
     (1024, 1024), (512, 256), (479, 1024),
@@ -59,6 +69,18 @@ def _few(choose: Choices) -> Sizes:
     return {key: choose.pick((choose.between(1, 4), choose.between(2, 18))) for key in _KEYS}
 
 
+def _batch_axes(capability: Capability) -> tuple[int, ...]:
+    return capability.allowed("batch_axes") or (tuple(_BATCH_AXES) if capability.takes_all else (1,))
+
+
+def _are_batch_axes(value: object) -> bool:
+    return all(type(each) is int and each in _BATCH_AXES for each in listed(value))
+
+
+def _reshaped(problem: Linear, batch_shape: Shape) -> Linear:
+    return BatchedLinear.of(batch_shape, problem.in_channels, problem.out_channels)
+
+
 class Dense(Geometry):
     problem_type, plainest, rules = Linear, "mb1ic1oc1", draws.LAYER_RULES
     dimensions = {  # noqa: RUF012
@@ -74,9 +96,9 @@ class Dense(Geometry):
         return Linear(*(sizes[key] for key in _KEYS))
 
     def fit(self, problem: Linear, capability: Capability) -> Linear:
-        names = (["batch"], ["channels", "in_channels"], ["channels", "out_channels"])
-        sizes = zip(self.sizes(problem).items(), names, strict=True)
-        return self.resized(problem, {key: draws.sized(capability, size, *own) for (key, size), own in sizes})  # type: ignore[no-any-return]
+        sizes = self.sizes(problem).items()
+        fitted = {key: draws.sized(capability, size, *_MULTIPLES.get(key, ())) for key, size in sizes}
+        return self.resized(problem, fitted)  # type: ignore[no-any-return]
 
     def draw(self, choose: Choices, capability: Capability, threads: int | None, effort: float) -> Sizes:
         def cost(sizes: Sizes) -> float:
@@ -117,27 +139,101 @@ class Dense(Geometry):
         ]
 
 
-_X = Tensor("x", attrgetter("x_shape"), ("batch", "inputs"), lambda _: ("samples", "input channels"))
+class BatchedDense(Dense):
+    """Its "batch" is the last batch axis, and "outer0" and so on are those before it. A "vector" has none."""
+
+    channel_axis = -1
+    rules = Dense.rules | {"batch_axes": (_are_batch_axes, "some of 0, 1, 2, 3, 4")}
+    dimensions = Dense.dimensions | {
+        "outer": Dimension("an outer batch axis of {}", plain=2, keyword="batch_axes")
+    }
+
+    def sizes(self, problem: Linear) -> Sizes:
+        *outer, batch = problem.batch_shape or (1,)
+        others = {f"outer{axis}": size for axis, size in enumerate(outer)}
+        return super().sizes(problem) | {"batch": batch} | (others if problem.batch_shape else {"vector": 1})
+
+    def problem(self, sizes: Sizes) -> Linear:
+        shape = (*(size for key, size in sizes.items() if key.startswith("outer")), sizes["batch"])
+        is_vector = "vector" in sizes and shape == (1,)
+        return BatchedLinear.of(() if is_vector else shape, sizes["inputs"], sizes["outputs"])
+
+    def fit(self, problem: Linear, capability: Capability) -> Linear:
+        counts, count = _batch_axes(capability), len(problem.batch_shape)
+        is_too_few = not count and draws.sized(capability, 1, "batch") > 1
+        if (count not in counts and not capability.takes_all) or is_too_few:
+            count = min(counts, key=lambda each: (each == 0, abs(each - count)))
+            padded = (1,) * count + problem.batch_shape
+            first = len(padded) - count + 1  # the axes up to here are merged
+            problem = _reshaped(problem, (prod(padded[:first]), *padded[first:]) if count else ())
+        fitted = super().fit(problem, capability)
+        return fitted if count else _reshaped(fitted, ())
+
+    def varied(self, choose: Choices, sizes: Sizes, capability: Capability) -> Sizes:
+        """About as many rows, spread over the batch axes."""
+        counts, rows = _batch_axes(capability), sizes["batch"]
+        if counts == (1,):
+            return sizes
+        if rows > _FEW_ROWS:  # a vector would lose what these sizes were drawn for
+            counts = tuple(filter(None, counts)) or counts
+        count = choose.weighted({each: odds for each, odds in _BATCH_AXES.items() if each in counts})
+        shape: list[int] = []
+        for _ in range(count - 1):
+            size = choose.pick((2, 3, 2, 1, 4, 5, 8))
+            shape.append(size if size * prod(shape) * min(rows, 2) <= max(rows, _FEW_ROWS) else 1)
+        last = max(-(-rows // prod(shape)), min(rows, 2))
+        shape.insert(choose.below(count) if count and choose.chance(30) else len(shape), last)
+        return self.sizes(BatchedLinear.of(shape[:count], sizes["inputs"], sizes["outputs"]))
+
+    def flat(self, problem: Linear) -> Linear:
+        return _reshaped(problem, (problem.batch,)) if isinstance(problem, BatchedLinear) else problem
+
+    def undeclared(self, capability: Capability) -> tuple[str, str] | None:
+        if capability.takes_all or "batch_axes" in capability.declared:
+            return None
+        return "x of other than two axes", "batch_axes=[0, 1, 2, 3]"
+
+    def simpler(self, problem: Linear) -> Iterator[Linear]:
+        """One batch axis less: dropped, or merged with the next."""
+        shape = problem.batch_shape
+        for axis in range(len(shape) - 1):
+            for size in (shape[axis + 1], shape[axis] * shape[axis + 1]):
+                yield _reshaped(problem, (*shape[:axis], size, *shape[axis + 2 :]))
+
+    def traits(self) -> list[Trait]:
+        def flatten(case: Case) -> Case:
+            return case.but(problem=self.flat(case.problem))
+
+        plain = Trait("batch axes", "with one batch axis", flatten, declaration="batch_axes=1")
+        return [plain, *super().traits()]
+
+
+def _labels(channels: str, problem: Linear) -> tuple[str, ...]:
+    outer = [f"along batch axis {axis}" for axis in range(len(problem.batch_shape) - 1)]
+    return (*outer, *["samples"] * bool(problem.batch_shape), channels)
+
+
+_X = Tensor("x", attrgetter("x_shape"), ("batch", "inputs"), partial(_labels, "input channels"))
 _W = Tensor(
     "w", attrgetter("w_shape"), ("outputs", "inputs"), lambda _: ("output channels", "input channels")
 )
-_Y = Tensor("y", attrgetter("y_shape"), ("batch", "outputs"), lambda _: ("samples", "output channels"))
+_Y = Tensor("y", attrgetter("y_shape"), ("batch", "outputs"), partial(_labels, "output channels"))
 _MASK = flag("return_mask", 30, "", traits=(resets("mask", "without the mask", "return_mask", False),))
 
 register(
     Operation(
         "linear",
         reference.linear,
-        Dense(),
+        BatchedDense(),
         operands=(_X, _W),
         outputs=(_Y, replace(_Y, name="mask", dtype=lambda _: np.dtype(bool), option="return_mask")),
         fixed=(),
-        problem_of=Linear.forward,
+        problem_of=BatchedLinear.forward,
         terms=attrgetter("in_channels"),
         factors=("x", "w"),
         data=floats(),
         bound=Products,
-        options=(BIAS, *POST_OPS, ACTIVATION, OUT_DTYPE, ACCURACY, _MASK),
-        optional=(channel_vector("bias"), *post_ops(_Y)),
+        options=(BIAS, *POST_OPS, *PRODUCT_FINISH, OUT_DTYPE, ACCURACY, _MASK),
+        optional=(channel_vector("bias", axis=-1), *post_ops(_Y)),
     )
 )
