@@ -199,7 +199,8 @@ def _tensor(array: Array, device: str) -> Any:
     if min(array.strides, default=0) < 0:
         moves = zip(array.shape, array.strides, strict=True)
         skip_if(any(stride < 0 and size > 1 for size, stride in moves), "a reversed view")
-        array = np.lib.stride_tricks.as_strided(array, strides=[abs(stride) for stride in array.strides])
+        bits = array.view(f"u{array.itemsize}")  # as_strided does not know every small float
+        array = np.lib.stride_tricks.as_strided(bits, strides=[*map(abs, bits.strides)]).view(array.dtype)
     if array.flags.writeable:
         return to_torch(array, device)
     with warnings.catch_warnings(action="ignore"):  # about writes, and nothing here writes

@@ -48,6 +48,7 @@ CALLS = [
     ("log_softmax", (X,), {}, (TORCH, ORT, OV, JAX)),
     ("log_softmax_backward", (DY, X), {}, (TORCH, JAX)),
     ("cross_entropy", (X, LABELS), {}, (TORCH, ORT)),
+    ("cross_entropy", (X[0, 0], np.array(3)), {}, (TORCH, ORT)),
     ("cross_entropy_backward", (normal(2, 3), X, LABELS), {}, (TORCH,)),
     ("layer_norm", (X, W), {"bias": BIAS, "eps": 1e-3}, ALL),
     ("layer_norm_backward", (DY, X, W), {"eps": 1e-3}, (TORCH, JAX)),
@@ -118,6 +119,11 @@ def test_ggml_blocks_hold_the_same_weights(bits):
     kernelgate.assert_correct(
         backend(GGML).quantized_linear(*arrays, **options), "quantized_linear", *arrays, **options
     )
+
+
+def test_torch_takes_a_small_float_that_is_reversed_along_an_axis_of_one():
+    a, one = np.full((1, 1), 3, ml_dtypes.float8_e5m2), np.ones((1, 1), np.float32)
+    assert backend(TORCH).scaled_matmul(a[::-1], a, one, one, block="tensor") == 9
 
 
 def test_nibbles_go_low_half_first():
