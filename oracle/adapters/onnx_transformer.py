@@ -14,6 +14,7 @@ from .onnx_session import model_of, onnx, session_of
 _REFUSALS = {
     "NOT_IMPLEMENTED": "no kernel for this type",
     "No Op registered|official support for domain ai.onnx is till": "an operator that this release lacks",
+    "Unrecognized attribute: (left|right)_window_size": "a window, which this release lacks",
 }
 _takes = supports(dtypes=["f32", "f16"], layout="contiguous")  # the library would copy any other view
 # The gate repeats calls to expose races. It also asks for more threads than cores, where spinning stalls them.
