@@ -17,7 +17,7 @@ _REFUSALS = {
     "Unrecognized attribute: (left|right)_window_size": "a window, which this release lacks",
 }
 _takes = supports(dtypes=["f32", "f16"], layout="contiguous")  # the library would copy any other view
-# The gate repeats calls to expose races. It also asks for more threads than cores, where spinning stalls them.
+# The gate repeats calls to expose races. It also asks for more threads than cores, so they must not spin.
 _session = lru_cache(maxsize=1)(partial(session_of, spins=False))
 
 
