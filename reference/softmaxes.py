@@ -55,8 +55,8 @@ def cross_entropy_backward(dy: Array, logits: Array, labels: Array) -> Array:
     """dy holds one value for each row."""
     _check_labels(logits, labels)
     is_label = np.arange(logits.shape[-1]) == labels[..., None]
-    # Fused kernels write this over the logits in the forward pass, and scale it later.
-    slope = stored(softmax(logits) - np.where(is_label, 1.0, 0.0))
+    # PyTorch saves the logarithms. Fused kernels write the slope over the logits, and scale it later.
+    slope = stored(np.exp(stored(log_softmax(logits))) - np.where(is_label, 1.0, 0.0))
     dx: Array = slope * widened("dy", dy, labels.shape)[..., None]
     return dx
 

@@ -32,7 +32,7 @@ def _attend(q, k, v, y, queries, keys, group, scale, D: tl.constexpr, TILE: tl.c
     tl.store(y + (head * queries + rows) * D + lanes, result, rows < queries)
 
 
-@kernelgate.supports(**SUPPORTS, causal=True, d=32, dv=32, layout="contiguous")
+@kernelgate.supports(**SUPPORTS, causal=True, d=[32, 64], dv="d", layout="contiguous")
 def attention(q, k, v):
     (batch, heads, queries, d), tile = q.shape, 64
     y = torch.empty_like(q)

@@ -15,8 +15,7 @@ jax = import_extra("jax", "jax")
 
 Window = tuple[int | None, int | None] | None
 
-# d and dv must be equal, which no declaration can say. With two sizes, half of the draws are.
-_takes_heads = supports(d=[5, 64], dv=[5, 64])
+_takes_heads = supports(dv="d")
 _takes_f32 = supports(dtypes=["f32"])  # in 16 bits, the weight and the bias would round again
 
 

@@ -27,12 +27,12 @@ class TransformerCalls(TorchCalls):
         return self._backward(partial(F.log_softmax, dim=-1), threads, dy, [x])
 
     def cross_entropy(self, logits: Array, labels: Array, *, threads: int | None = None) -> Any:
-        return self._forward(_cross_entropy, threads, logits, labels)
+        return self._forward(row_losses, threads, logits, labels)
 
     def cross_entropy_backward(
         self, dy: Array, logits: Array, labels: Array, *, threads: int | None = None
     ) -> Any:
-        return self._backward(_cross_entropy, threads, dy, [logits], labels)
+        return self._backward(row_losses, threads, dy, [logits], labels)
 
     def layer_norm(
         self, x: Array, w: Array, bias: Array | None = None, *, eps: float, threads: int | None = None
@@ -71,7 +71,7 @@ class TransformerCalls(TorchCalls):
         mask: Array | None = None,
         threads: int | None = None,
     ) -> Any:
-        return self._forward(partial(_attention, scale, causal), threads, q, k, v, mask)
+        return self._forward(partial(attend, scale, causal), threads, q, k, v, mask)
 
     def attention_backward(
         self,
@@ -85,7 +85,7 @@ class TransformerCalls(TorchCalls):
         mask: Array | None = None,
         threads: int | None = None,
     ) -> Any:
-        return self._backward(partial(_attention, scale, causal), threads, dy, [q, k, v], mask)
+        return self._backward(partial(attend, scale, causal), threads, dy, [q, k, v], mask)
 
     def matmul(
         self,
@@ -161,7 +161,7 @@ class CpuCalls(TransformerCalls):
         )
 
 
-def _cross_entropy(logits: Any, labels: Any) -> Any:
+def row_losses(logits: Any, labels: Any) -> Any:
     rows = logits.reshape(-1, logits.shape[-1])
     return F.cross_entropy(rows, labels.reshape(-1), reduction="none").reshape(labels.shape)
 
@@ -170,7 +170,7 @@ def _norm(function: Callable[..., Any], eps: float, x: Any, *weights: Any) -> An
     return function(x, x.shape[-1:], *weights, eps=eps)
 
 
-def _attention(scale: float | None, causal: bool, q: Any, k: Any, v: Any, mask: Any) -> Any:
+def attend(scale: float | None, causal: bool, q: Any, k: Any, v: Any, mask: Any) -> Any:
     skip_if(causal and mask is not None, "causal attention with a mask")
     return F.scaled_dot_product_attention(
         q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=q.shape[1] != k.shape[1]

@@ -60,6 +60,7 @@ ALLOWANCES = {
     "winograd": Allowance("precision", "has the error of Winograd's algorithm", "leak", True),
     "fft": Allowance("precision", "has the error of convolution by FFT", "leak", True),
     "strassen": Allowance("precision", "has the error of Strassen's algorithm", "leak", True),
+    "int8_activations": Allowance("precision", "rounds its activations to int8", "size", True),
     "tf32": Allowance("precision", "narrows to TF32 inputs", "size", True),
     "bf16_inputs": Allowance("precision", "narrows to bf16 inputs", "size", True),
     "f16_accumulate": Allowance("precision", "accumulates in f16", "size", True),

@@ -73,6 +73,8 @@ class Judge:
         values = result[0] if isinstance(result, tuple) else result
         if (narrow := DTYPES.get(name.removesuffix("_accumulate"))) and self.call.dtype == "f32":
             return not np.array_equal(nearest(values, narrow), values.astype(np.float32), equal_nan=True)
+        if name == "truncate" and self.call.operation.has_signature and self._overshoots(result, contract):
+            return True
         if name == "tensor_core" and self._errs_both_ways(values, contract):
             return True
         return (
@@ -140,6 +142,17 @@ class Judge:
         if self._flat is self.call:
             return index
         return np.unravel_index(np.ravel_multi_index(index, self._flat.result_shape), self.call.result_shape)
+
+    def _overshoots(self, result: Any, contract: Contract) -> bool:
+        pairs = zip(
+            result if isinstance(result, tuple) else [result],
+            self._admissible(self._whole, contract),
+            strict=True,
+        )
+        return any(
+            (np.abs(got.astype(np.float64)) > np.maximum(np.abs(own.low), np.abs(own.high))).any()
+            for got, own in pairs
+        )
 
     def _errs_both_ways(self, values: Array, contract: Contract) -> bool:
         """Truncation leans down or toward zero, by more than two standard deviations of the errors' sum."""

@@ -37,6 +37,7 @@ def draw_case(
         draft["calls"] = "reused"
     if large and not choose.chance(15):
         kind = choose.pick(op.data.plain) if choose.chance(40) else op.data.exact(draft["dtype"])
+        kind = choose.pick(op.data.large) if op.data.large else kind
         draft |= {"data": kind, "special": None}
     elif large:
         draft["data"] = choose.pick(op.data.plain)

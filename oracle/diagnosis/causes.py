@@ -12,6 +12,7 @@ from .examiner import Failure
 _CHEAP_WORK = 10**5
 _FEW_TERMS, _DRAWS = 4, 6
 _SHORT_AXIS = 256
+_OF_ANY_FORMAT = {"approximate_exp", "approximate_tanh", "tanh_sigmoid"}  # these would show in float32 too
 _ROOMY = 24  # a size at which an error that stays inside a tile can be told from one that spreads
 
 Fails = Callable[[Case], Failure | None]  # it fits the case to the function first
@@ -22,7 +23,7 @@ def with_cause(failure: Failure, fails: Fails) -> Failure:
     if is_too_costly(failure) or not failure.excuses:
         return failure
     plain = failure.case.but(special=None, thin=1, part=0, changed=None, calls="once")
-    seen, op = [failure], plain.operation
+    seen, op, ruled_out = [failure], plain.operation, set[str]()
     if op.has_signature and plain.dtype != op.dtypes[0]:
         # With no exact data, the widest format is the surest witness. No 16-bit rounding explains it.
         widest = fails(plain.but(dtype=op.dtypes[0]))
@@ -30,6 +31,8 @@ def with_cause(failure: Failure, fails: Fails) -> Failure:
             if not {*widest.excuses} & {*failure.excuses}:
                 return with_cause(widest, fails)
             seen.append(widest)
+        elif widest is None:
+            ruled_out = _OF_ANY_FORMAT
     for probe in _probes(plain):
         if (other := fails(probe)) and other.wrong is not None:
             if not other.excuses:
@@ -37,6 +40,8 @@ def with_cause(failure: Failure, fails: Fails) -> Failure:
             seen.append(other)
     # A wider allowance that also explains the other failures is the better cause.
     for name in sorted(failure.excuses, key=lambda name: sum(name not in each.excuses for each in seen)):
+        if name in ruled_out:
+            continue
         own = [each for each in seen if name in each.excuses]
         if ALLOWANCES[name].kind == "precision" and (bug := lost_term(failure, name, fails)):
             seen.append(bug)
@@ -74,6 +79,8 @@ def _probes(plain: Case) -> Iterator[Case]:
     kinds, draws = plain.operation.data.plain, _DRAWS if work(plain.problem) < _CHEAP_WORK else 1
     if plain.operation.has_signature:  # a convention about an option explains no failure without it
         yield plain.but({each.name: each.default for each in plain.operation.options})
+        roomy = plain.resized({name: max(size, _FEW_TERMS) for name, size in plain.sizes.items()})
+        yield from [roomy.but(data="random")] * (work(roomy.problem) < 16 * _CHEAP_WORK)
     yield from (plain.but(data=kind, seed=seed) for seed in range(min(draws, 2)) for kind in kinds)
     for seed in range(draws):
         yield plain.but(

@@ -17,6 +17,8 @@ from .lookalikes import lookalikes
 from .narrowing import narrowed
 from .words import word_of
 
+_NOT_FINITE = ("NaN", "infinity")  # as the values of a variant
+
 
 def assemble(description: Description) -> Operation:
     geometry = Axes(description)
@@ -82,6 +84,8 @@ def _option(description: Description, geometry: Axes, name: str) -> Setting:
     words = [word_of(each) for each in description.options[name]]
     default = word_of(description.defaults[name])
 
+    declaration = f"{name}={description.options[name][0]!r}" * (name in description.unspoken)
+
     def draw(choose: Choices, _: Draft, capability: Capability) -> str:
         return choose.pick(narrowed(capability, name) or words)
 
@@ -89,6 +93,8 @@ def _option(description: Description, geometry: Axes, name: str) -> Setting:
         if name in description.shaping:
             return word_of(geometry.chosen(geometry.sizes(draft["problem"]))[name])
         allowed = narrowed(capability, name)
+        if name in description.unspoken and word in _NOT_FINITE and capability.declared.get("finite"):
+            return default
         return word if not allowed or word in allowed else allowed[0]
 
     return Setting(
@@ -101,5 +107,5 @@ def _option(description: Description, geometry: Axes, name: str) -> Setting:
         fit=fit,
         describe=word_of,
         built_in=lambda capability: next(iter(narrowed(capability, name)), default),
-        traits=(resets(name, f"with {name}={words[0]}", name, words[0]),),
+        traits=(resets(name, f"with {name}={words[0]}", name, words[0], declaration=declaration),),
     )

@@ -46,9 +46,8 @@ class Bounds:
             for name, array in call.arrays.items()
         }
         options = {name: value for name, value in call.options.items() if name not in ("threads", "out")}
-        return _Checked(
-            call, Derived(replace(call, arrays=arrays, options=options), outputs, self._library), self
-        )
+        plain = replace(call, arrays=arrays, options=options)
+        return _Checked(call, Derived(plain, outputs, self._library, self.description.coarsenings), self)
 
     def _example(self, op: Operation) -> Call:
         """Its sizes all differ, so that axes in the wrong order show."""

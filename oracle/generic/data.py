@@ -25,7 +25,7 @@ from .values import CHANGES, EXTREME, floats, integers, sprinkle
 from .words import value_of
 
 _KINDS = {"random": 66, "small": 12, "exact": 8, "positive": 11, "unit": 3}
-_OWN_ODDS = 14
+_OWN_ODDS = 18
 _SPECIAL_PERCENT = 14
 
 
@@ -70,6 +70,7 @@ class Operands:
                 "random",
                 _KINDS | dict.fromkeys(own, _OWN_ODDS),
                 also=("subnormal",),
+                fit=self._fit_kind,
                 traits=(ordinary,),
             ),
             *map(self._change, self._varied),
@@ -83,8 +84,9 @@ class Operands:
                 draw=lambda choose, draft, _: draft["special"] and choose.pick(self._unbounded),
             ),
         )
+        plain = ("random", "small", "positive", *own)
         return Data(
-            settings, self._build, lambda _: "random", ("random", "small", "positive", *own), self._variants
+            settings, self._build, lambda _: "random", plain, self._variants, ("random", *plain, *own)
         )
 
     def _change(self, operand: Operand) -> Setting:
@@ -103,6 +105,10 @@ class Operands:
             resets(f"{operand.name} values", passes, name, None, mild),
         )
         return Setting(name, None, CHANGES, draw=draw, fit=fit, traits=traits)
+
+    def _fit_kind(self, kind: str, _: Draft, capability: Capability) -> str:
+        is_infinite = getattr(self._description.data.get(kind), "plants_infinity", False)
+        return "random" if is_infinite and capability.declared.get("finite") else kind
 
     def _draw_special(self, choose: Choices, *_: Any) -> str | None:
         return choose.weighted(SPECIALS) if self._unbounded and choose.chance(_SPECIAL_PERCENT) else None

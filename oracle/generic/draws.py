@@ -67,6 +67,7 @@ def _stretched(choose: Choices, allowed: Allowed, tiling: Tiling) -> Sizes:
             }
         case "long":
             size = choose.near((1024, 2048, 4096)) if choose.chance(25) else choose.between(1025, 5000)
+            size += choose.pick((2**13, 2**15, 2**16)) * choose.chance(25)
             sizes = {choose.pick(lengthy): size}
         case _:
             sizes = {}

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 from math import prod
@@ -51,11 +51,14 @@ class Axes(Geometry):
         return self._narrowed("batch_axes", common(ranks, range(len(BATCH_AXES) + 1)), capability)
 
     def allowed(self, name: str, capability: Capability | None = None) -> Sequence[int]:
-        return self._narrowed(name, self._description.allowed.get(name, _ANY), capability)
+        sizes = self._narrowed(name, self._description.allowed.get(name, _ANY), capability)
+        for tied, other in self._ties(capability).items() if capability and capability.declared else ():
+            sizes = common(sizes, self.allowed(tied, capability)) if other == name else sizes
+        return sizes
 
     def _narrowed(self, name: str, sizes: Sequence[int], capability: Capability | None) -> Sequence[int]:
         if capability is not None and capability.declared:
-            if (own := stated(capability, "sizes", name)) != ():
+            if (own := stated(capability, "sizes", name)) != () and not isinstance(own, str):
                 sizes = common(sizes, allowed_sizes(own))
             if step := capability.declared.get("multiple_of", {}).get(name):
                 sizes = common(sizes, range(0, MAX_EXTENT, step))
@@ -132,6 +135,7 @@ class Axes(Geometry):
         rank = _at_least(self._ranks(capability), sum(name in sizes for name in BATCH_AXES))
         names = (*BATCH_AXES[:rank], *self._description.dimensions)
         fitted = {name: _at_least(self.allowed(name, capability), sizes.get(name, 1)) for name in names}
+        fitted = self._tied(fitted, capability)
         options = self.chosen(sizes)
         for name, values in self._description.shaping.items() if capability else ():
             assert capability is not None
@@ -140,6 +144,26 @@ class Axes(Geometry):
             options[name] = options[name] if word_of(options[name]) in words else value_of(words[0])
         extras = sizes | self.choices(options)
         return fitted | {name: extras[name] for name in self._extras if extras.get(name)}
+
+    def _ties(self, capability: Capability | None) -> dict[str, str]:
+        """Each dimension that a kernel declares equal to another, with that other."""
+        own = {name: stated(capability, "sizes", name) for name in self._description.dimensions if capability}
+        ties = {name: other for name, other in own.items() if isinstance(other, str)}
+        if chained := ties.keys() & ties.values():
+            raise self._description.error(
+                f"supports() ties {min(chained)} both ways; tie each to one that is free"
+            )
+        return ties
+
+    def _tied(self, sizes: Sizes, capability: Capability | None) -> Sizes:
+        if capability is None or not capability.declared:
+            return sizes
+        return sizes | {name: sizes[other] for name, other in self._ties(capability).items()}
+
+    def _free(self, names: Iterable[str], capability: Capability) -> dict[str, Sequence[int]]:
+        """The sizes that each may be drawn from. One that is tied is not drawn."""
+        ties = self._ties(capability)
+        return {name: self.allowed(name, capability)[: 1 if name in ties else None] for name in names}
 
     def held(self, sizes: Sizes) -> int:
         """What it costs to bound a problem, in elements."""
@@ -175,13 +199,16 @@ class Axes(Geometry):
 
     def draw(self, choose: Choices, capability: Capability, threads: int | None, effort: float) -> Sizes:
         rank = choose.pick(self._ranks(capability))
-        allowed = {
-            name: self.allowed(name, capability)
-            for name in (*BATCH_AXES[:rank], *self._description.dimensions)
-        }
+        allowed = self._free((*BATCH_AXES[:rank], *self._description.dimensions), capability)
         extras = self._draw_extras(choose)
         return (
-            draws.usual(choose, allowed, self._tiling, lambda sizes: self.held(sizes | extras), effort)
+            draws.usual(
+                choose,
+                allowed,
+                self._tiling,
+                lambda sizes: self.held(self._tied(sizes, capability) | extras),
+                effort,
+            )
             | extras
         )
 
@@ -191,8 +218,14 @@ class Axes(Geometry):
 
     def affordable(self, problem: Sized, capability: Capability) -> Sized:
         sizes = self.sizes(problem)
-        allowed = {name: self.allowed(name, capability) for name in sizes if name in self.dimensions}
-        return self.exactly(draws.within(sizes, allowed, self.held, MOST_HELD))
+        names = [name for name in sizes if name in self.dimensions.keys() - self._ties(capability)]
+        sizes = draws.within(
+            sizes,
+            self._free(names, capability),
+            lambda own: self.held(self._tied(own, capability)),
+            MOST_HELD,
+        )
+        return self.exactly(self._tied(sizes, capability))
 
     def large(self) -> list[Large]:
         names = (*BATCH_AXES[: min(self._ranks()[-1], 1)], *self._description.dimensions)

@@ -32,7 +32,12 @@ def narrowed(capability: Capability, option: str) -> list[str]:
 
 def rules_for(description: Description, dimensions: Sequence[str]) -> dict[str, Rule]:
     names = (*dimensions, *["batch_axes"] * description.has_batch)
-    size: Rule = (lambda value: bool(allowed_sizes(value)), "an int, a list of ints or a rising range")
+    size: Rule = (
+        lambda value: (
+            value in description.dimensions if isinstance(value, str) else bool(allowed_sizes(value))
+        ),
+        "an int, a list of ints, a rising range or another dimension's name",
+    )
     option: Rule = (lambda value: bool(listed(value)), "a value, or a list of values")
     step: Rule = (lambda value: type(value) is int and value > 0, "a positive int")
     own = dict.fromkeys(names, size) | dict.fromkeys(description.options, option)

@@ -15,7 +15,8 @@ _TELLING_WORK = 500
 _LARGEST_KEPT = 3
 _PATIENT_SECONDS = 10.0
 _LARGE_SECONDS = 1.5  # for one call on a large problem of the search
-_SLUGGISH_SECONDS, _SLUGGISH_CASE_SECONDS = 0.002, 0.1
+_SLUGGISH_SECONDS = 0.002
+_SLUGGISH_CASE_SECONDS, _SLUGGISH_LARGE_SECONDS = 0.06, 0.5
 
 
 class Pace:
@@ -72,7 +73,9 @@ class Pace:
 
     def strain(self, sizes: Mapping[str, int], *, is_large: bool) -> list[float]:
         """What each loop would take at the best rate so far, over what a case may take; the worst first."""
-        allowed = (_LARGE_SECONDS if is_large else _SLUGGISH_CASE_SECONDS) + 4 * min(self._seconds, default=0)
+        allowed = (_SLUGGISH_LARGE_SECONDS if is_large else _SLUGGISH_CASE_SECONDS) + 4 * min(
+            self._seconds, default=0
+        )
         shares = (count * self._best_rates.get(name, 0) / allowed for name, count in _counts(sizes))
         return sorted(shares, reverse=True)
 

@@ -48,6 +48,9 @@ class Data:
     plain: tuple[str, ...]  # the kinds with values of ordinary size
     # Where no data is exact: the same case on each kind of data that shows some fault best.
     variants: Callable[["Case"], Iterable["Case"]] | None = None
+    large: tuple[
+        str, ...
+    ] = ()  # the kinds for large cases, each as often as it comes; by default, mostly exact
     further: Callable[["Case"], list["Case"]] = lambda _: []  # what a listed problem needs besides exact data
 
 

@@ -9,6 +9,7 @@ from ..generic.description import Input
 from ..generic.values import integers
 from ..model.formats import finfo
 from .attention_keys import sees_no_key
+from .unread import stale_value
 
 _LEAD = 200  # of one score over the rest, whose weights are then 0 in float32
 
@@ -60,7 +61,7 @@ def finish(draw: Draw) -> None:
     _confine_nan(draw)
     if "lengths" in draw.arrays:
         # A cache holds anything past a sequence's end.
-        stale = draw.stream.pick((np.nan, np.nan, np.inf, 1000.0))
+        stale = stale_value(draw)
         is_past = np.arange(draw.sizes["keys"]) >= draw.arrays["lengths"][:, None]
         for name in ("k", "v"):
             draw.arrays[name] = np.where(

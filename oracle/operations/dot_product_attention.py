@@ -11,6 +11,7 @@ from .attention_data import finish, flat, late, peaked
 from .attention_hints import explain
 from .attention_keys import free_blind_gradients, free_blind_queries, log_sum_in_base_2
 from .saved import saved_inputs
+from .unread import UNREAD
 
 _Q, _K, _V = "batch (heads group) queries d", "batch heads keys d", "batch heads keys dv"
 _Y, _LSE = "batch (heads group) queries dv", "batch (heads group) queries"
@@ -34,7 +35,7 @@ _INPUTS = {
 _declare = partial(
     operation,
     sizes={"d": range(1, 577), "dv": range(1, 577)},
-    variants={"masks": ["boolean", *_MASK_TYPES]},
+    variants={"masks": ["boolean", *_MASK_TYPES], "unread": UNREAD},
     data={"flat": flat, "peaked": peaked, "late": late},
     finish=finish,
     independent="batch heads",
@@ -62,4 +63,7 @@ attention_backward.description = replace(
 
 # Large cases mostly take the data that shows most. In a long row, random data hides a lost key.
 for _each in (attention, attention_backward):
-    _each.operation = replace(_each.operation, data=replace(_each.operation.data, exact=lambda _: "flat"))
+    _data = _each.operation.data
+    _each.operation = replace(
+        _each.operation, data=replace(_data, exact=lambda _: "flat", large=(*_data.plain, *["flat"] * 5))
+    )

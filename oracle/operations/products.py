@@ -1,18 +1,17 @@
 """The general matrix product, and the gradients of the fully connected layer."""
 
-import numpy as np
-
 from ... import reference
 from ...reference.activations import ACTIVATION_FUNCTIONS
 from ..generic.data import Draw
 from ..generic.declare import operation
 from ..generic.description import Input
+from .unread import UNREAD, stale_value
 
 
 def _spoil_unread(draw: Draw) -> None:
     """With beta = 0, a caller may pass memory that was never written."""
     if "add" in draw.arrays and draw.options["beta"] == 0:
-        draw.arrays["add"][...] = np.nan
+        draw.arrays["add"][...] = stale_value(draw)
 
 
 matmul = operation(
@@ -24,6 +23,7 @@ matmul = operation(
         "clamp": [None, (0.0, 6.0), (-1.0, 1.0), (None, 0.0), (-0.25, None)],
     },
     inputs={"a": Input(broadcast="..."), "b": Input(broadcast="..."), "add": Input(broadcast=True)},
+    variants={"unread": UNREAD},
     finish=_spoil_unread,
     independent="m n",
 )(reference.matmul)

@@ -1,5 +1,7 @@
 """Products of small floats, and of integer weights."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ... import reference
@@ -7,6 +9,7 @@ from ...problems import Array, Shape
 from ..generic.data import Draw
 from ..generic.declare import operation
 from ..generic.description import Input
+from ..model.call import Call
 
 # The types of the elements and of the scales.
 _FORMATS = {
@@ -33,6 +36,14 @@ def _far_scales(draw: Draw) -> None:
 
 def _zero_points(draw: Draw, shape: Shape) -> Array:
     return np.asarray(draw.stream.signed(shape, 8) % 2 ** draw.options["bits"])
+
+
+def _rounded_to_int8(call: Call) -> dict[str, Array]:
+    """In blocks of any length along a row, each with a scale in float16 or wider."""
+    size = np.abs(call.arrays["x"].astype(np.float64))
+    top = size.max(-1, keepdims=True, initial=0)
+    step = np.where((size == 0) | (size == top), 0, np.minimum(size, top / 254))
+    return {"x": step + np.maximum(size * 2.0**-11, np.minimum(size, 127 * 2.0**-25))}
 
 
 scaled_matmul = operation(
@@ -69,3 +80,6 @@ quantized_linear = operation(
     work="k n",
     intermediate="n",
 )(reference.quantized_linear)
+quantized_linear.description = replace(
+    quantized_linear.description, coarsenings={"int8_activations": _rounded_to_int8}
+)

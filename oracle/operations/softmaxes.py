@@ -15,6 +15,7 @@ from .saved import saved_inputs
 _FORWARD = "... width -> ... width"
 _BACKWARD = "... width, ... width, y: ... width, lse: ... -> dx: ... width"
 _LABELS = {"labels": Input(dtype="s64", index="classes")}
+_DY = {"dy": Input(infinite=False)}  # right formulas differ on where an infinity becomes NaN
 
 
 def _logits(draw: Draw) -> Array:
@@ -40,14 +41,18 @@ def _peaked(draw: Draw) -> None:
     np.put_along_axis(x, width - 1 - places, 200, -1)
 
 
+_masked.plants_infinity = True  # type: ignore[attr-defined]
 _declare = partial(operation, data={"masked": _masked, "peaked": _peaked})
 
 softmax = _declare(_FORWARD, explain=explain_softmax)(reference.softmax)
 log_softmax = _declare(_FORWARD, explain=explain_softmax)(reference.log_softmax)
 cross_entropy = _declare("... classes, ... -> ...", inputs=_LABELS)(reference.cross_entropy)
 
-softmax_backward = _declare(_BACKWARD, inputs=saved_inputs("softmax"))(reference.softmax_backward)
-log_softmax_backward = _declare(_BACKWARD, inputs=saved_inputs("log_softmax"))(reference.log_softmax_backward)
+softmax_backward = _declare(_BACKWARD, inputs=_DY | saved_inputs("softmax"))(reference.softmax_backward)
+log_softmax_backward = _declare(_BACKWARD, inputs=_DY | saved_inputs("log_softmax"))(
+    reference.log_softmax_backward
+)
 cross_entropy_backward = _declare(
-    "..., ... classes, ..., lse: ... -> dlogits: ... classes", inputs=_LABELS | saved_inputs("cross_entropy")
+    "..., ... classes, ..., lse: ... -> dlogits: ... classes",
+    inputs=_DY | _LABELS | saved_inputs("cross_entropy"),
 )(reference.cross_entropy_backward)

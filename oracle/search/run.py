@@ -5,6 +5,7 @@ import secrets
 import subprocess
 import time as clock
 import uuid
+from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
@@ -42,8 +43,9 @@ from .session import Job, Session, abandon_sessions, close_sessions
 from .shard import describe, recheck
 from .state import StateFile
 
-_CASES_AN_OP, _LEAST_CASES, _DEFAULT_SECONDS = 1600, 10_000, 60.0
-_DERIVED_CASES, _DERIVED_MARGIN = 2500, 15.0  # the seconds kept for loading, and for the last large case
+_CASES_AN_OP, _SECONDS_AN_OP, _LEAST_CASES, _LEAST_SECONDS = 1600, 6.0, 10_000, 60.0
+# The cases of a derived bound cost more to judge. Of its minute, the rest is for loading and the last case.
+_DERIVED_CASES, _DERIVED_SECONDS, _LEAST_DERIVED_SECONDS = 2500, 12.0, 45.0
 _MOST_THREADS = 4
 _MOST_THREADED_WORK, _MOST_THREADED_ELEMENTS = 10**10, 10**8
 
@@ -73,12 +75,13 @@ def verify(
 ) -> Report:
     """Checks a backend (a name, a path, a module or an object) against the reference.
 
-    The search ends after `time` seconds or `cases` cases; with neither, after 1,600 cases for each op (at
-    least 10,000) or a minute. `shapes` checks a list of problems instead, and `allow_skips` lets it pass with
-    entries that cannot be read or run. `known` names the file of known findings, to which `update_known` adds
-    this run's. `saved` is the folder of failing cases (None keeps none), and `state` a file through which an
-    interrupted run resumes. `jobs` shards run at once, on `executor` if one is given. Their tensors share
-    `device_memory` GiB of a device, by default half of it. Ctrl-C ends the run with a partial report.
+    The search ends after `time` seconds or `cases` cases. With neither, it ends after 1,600 cases for each op
+    (at least 10,000) or a minute, and later for many ops. `shapes` checks a list of problems instead, and
+    `allow_skips` lets it pass with entries that cannot be read or run. `known` names the file of known
+    findings, to which `update_known` adds this run's. `saved` is the folder of failing cases (None keeps
+    none), and `state` a file through which an interrupted run resumes. `jobs` shards run at once, on
+    `executor` if one is given. Their tensors share `device_memory` GiB of a device, by default half of it.
+    Ctrl-C ends the run with a partial report.
     """
     started = clock.time()
     _check_numbers(time=time, cases=cases, jobs=jobs, device_memory=device_memory, max_findings=max_findings)
@@ -125,10 +128,8 @@ def verify(
                 report.notes += [note for note in notes if note not in report.notes]
             schedule = Schedule({} if listed else searched, cases)
             if time is None and cases is None and listed is None:
-                schedule.budget = max(_LEAST_CASES, _CASES_AN_OP * len(searched))
-                deadline = clock.time() + _DEFAULT_SECONDS
-                if all(operation(op).has_signature for op in searched):  # their cases cost more to judge
-                    schedule.budget, deadline = _DERIVED_CASES * len(searched), deadline - _DERIVED_MARGIN
+                schedule.budget, seconds = _default_limits(searched)
+                deadline = clock.time() + seconds
             store = None if saved is None else SavedCases(saved, source.label)
             if state_file:
                 passed = state_file.steady_cases(report)
@@ -230,6 +231,16 @@ def offer_of(
         return offer[0], unpacked(offer[-1])
     finally:
         close_sessions(job)
+
+
+def _default_limits(ops: Iterable[str]) -> tuple[int, float]:
+    """Cases and seconds."""
+    kinds = Counter(operation(op).has_signature for op in ops)
+    cases = _DERIVED_CASES * kinds[True] + _CASES_AN_OP * kinds[False]
+    seconds = _DERIVED_SECONDS * kinds[True] + _SECONDS_AN_OP * kinds[False]
+    if kinds[False]:
+        return max(cases, _LEAST_CASES), max(seconds, _LEAST_SECONDS)
+    return cases, max(seconds, _LEAST_DERIVED_SECONDS)
 
 
 def _check_numbers(**numbers: float | None) -> None:

@@ -134,7 +134,12 @@ def test_dense_rows_vary_every_stride_but_the_last():
     kernel = kernelgate.supports(layout="dense_rows", keys=range(1, 9), queries=3)(lambda q, k, v: None)
     every = drawn("attention", kernel, 60)
     assert {array.strides[-1] // array.itemsize for case in every for array in build(case).arrays} == {1}
-    assert {case["q.layout"] for case in every} == {"first", "sliced", "swapped", "broadcast"}
+    assert {case[f"{name}.layout"] for case in every for name in "qkv"} == {
+        "first",
+        "sliced",
+        "swapped",
+        "broadcast",
+    }
 
 
 def test_attention_that_swallows_nan_fails():
@@ -199,3 +204,36 @@ def test_the_reference_of_a_users_operation_is_no_kernel():
     backend = Backend()
     backend.softmax = softmax
     assert kernels_of(backend) == {}
+
+
+def test_one_size_may_be_tied_to_another():
+    every = drawn("attention", kernelgate.supports(dv="d", keys="queries")(lambda q, k, v: None), 60)
+    assert all(
+        (case.sizes["dv"], case.sizes["keys"]) == (case.sizes["d"], case.sizes["queries"]) for case in every
+    )
+    assert len({case.sizes["d"] for case in every}) > 10
+    assert max(case.problem.steps for case in every) < 10**8
+
+
+@pytest.mark.parametrize(
+    ("op", "kernel"), [("attention", lambda q, k, v, lengths: 0), ("softmax", lambda x: 0)]
+)
+def test_a_finite_kernel_gets_only_finite_data(op, kernel):
+    calls = [case.call() for case in drawn(op, kernelgate.supports(finite=True)(kernel), 50)]
+    assert all(np.isfinite(array.astype("f")).all() for call in calls for array in call.arrays.values())
+
+
+def test_int8_activations_need_their_contract_and_hide_no_lost_term():
+    def kernel(x, *weights, lost=0, **options):
+        step = np.abs(x).max(-1, keepdims=True) / 127
+        x = np.rint(x / step) * step.astype(np.float16)
+        x[..., :lost] = 0
+        return reference.quantized_linear(x, *weights, **options).astype(np.float32)
+
+    def verdict(contract, data, lost=0):
+        trial = build(f"kg1:quantized_linear:f32:axis0=4,k=256,n=8:data={data}", contract)
+        return trial.judge(kernel(*trial.arrays, lost=lost, **trial.options))
+
+    assert verdict("strict", "random")
+    assert verdict("int8_activations", "random") is None
+    assert verdict("int8_activations", "unit", lost=1)

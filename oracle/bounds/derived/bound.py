@@ -1,5 +1,6 @@
 """Running a reference on uncertain operands, and reading the admissible values from its result."""
 
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from math import log, sqrt
 from typing import Any, Literal
@@ -24,9 +25,15 @@ _ROUNDINGS = {"flush_subnormals", "tensor_core", "approximate_exp", "approximate
 
 
 class Derived(Bound):
-    def __init__(self, call: Call, outputs: int, library: Literal["numpy", "torch"] = "numpy") -> None:
+    def __init__(
+        self,
+        call: Call,
+        outputs: int,
+        library: Literal["numpy", "torch"] = "numpy",
+        coarsenings: Mapping[str, Callable[[Call], dict[str, Array]]] | None = None,
+    ) -> None:
         super().__init__(call, outputs)
-        self.library = library
+        self.library, self._coarsenings = library, coarsenings or {}
         self._runs: dict[Contract, list[Any]] = {}
 
     @cached_property
@@ -53,6 +60,9 @@ class Derived(Bound):
     def _run(self, contract: Contract) -> Any:
         call = self.call
         operands = {name: _operand(array, contract) for name, array in call.arrays.items()}
+        for coarsening in (each for name, each in self._coarsenings.items() if name in contract):
+            for name, moved in coarsening(call).items():
+                _loosen(operands[name], moved)
         positional = [operands.pop(name) for name in call.operation.positional]
         try:
             if self.library == "numpy":
@@ -91,7 +101,7 @@ class Derived(Bound):
         ]
 
     def allowances(self) -> set[str]:
-        names = set(_ROUNDINGS)
+        names = _ROUNDINGS | self._coarsenings.keys()
         if self.storage == F32:
             names |= {"tf32", "bf16_inputs"}
         else:
@@ -154,9 +164,12 @@ def _operand(array: Array, contract: Contract) -> Any:
     if flushes or cut:
         tiny = smallest_normal(array.dtype)
         if (is_tiny := (x.value != 0) & (np.abs(x.value) < tiny)).any():
-            x.radius = np.where(is_tiny, np.abs(x.value) * flushes + cut * tiny, 0)
-            x.facts = Facts(None, False, x.facts.is_tame, False)
+            _loosen(x, np.where(is_tiny, np.abs(x.value) * flushes + cut * tiny, 0))
     return x
+
+
+def _loosen(x: Uncertain, moved: Array) -> None:
+    x.radius, x.facts = x.radius + moved, Facts(None, False, x.facts.is_tame, False)
 
 
 def _is_fp8(dtype: np.dtype[Any]) -> bool:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from ....oracle.adapters.torch_transformer import attend, row_losses
+
 Run = Callable[[], Any]
 _SAVED = ("y", "lse", "mean", "rstd")  # autograd keeps its own
 
@@ -29,23 +31,14 @@ def call_for(op: str, tensors: Sequence[Any], options: dict[str, Any]) -> Run:
     return partial(torch.autograd.grad, y, leaves, dy, retain_graph=True)
 
 
-def _cross_entropy(logits: Any, labels: Any) -> Any:
-    losses = functional.cross_entropy(
-        logits.reshape(-1, logits.shape[-1]), labels.flatten(), reduction="none"
-    )
-    return losses.view(labels.shape)
-
-
 def _attention(
     q: Any, k: Any, v: Any, *, scale: Any, causal: bool, align: str, mask: Any = None, **rest: Any
 ) -> Any:
     if any(value is not None and value is not False for value in rest.values()):
         raise NotImplementedError("PyTorch's attention lacks one of these options")
-    if causal and (mask is not None or (align != "top_left" and q.shape[2] != k.shape[2])):
-        raise NotImplementedError("PyTorch's causal attention starts at the top left, and takes no mask")
-    return functional.scaled_dot_product_attention(
-        q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=q.shape[1] != k.shape[1]
-    )
+    if causal and align != "top_left" and q.shape[2] != k.shape[2]:
+        raise NotImplementedError("PyTorch's causal attention starts at the top left")
+    return attend(scale, causal, q, k, v, mask)
 
 
 def _matmul(
@@ -74,7 +67,7 @@ def _scaled_matmul(a: Any, b: Any, a_scale: Any, b_scale: Any, *, block: int | s
 _FORWARD: dict[str, Callable[..., Any]] = {
     "softmax": partial(torch.softmax, dim=-1),
     "log_softmax": partial(torch.log_softmax, dim=-1),
-    "cross_entropy": _cross_entropy,
+    "cross_entropy": row_losses,
     "layer_norm": lambda x, w, *, eps, bias=None: functional.layer_norm(x, w.shape, w, bias, eps),
     "rms_norm": lambda x, w, *, eps: functional.rms_norm(x, w.shape, w, eps),
     "attention": _attention,

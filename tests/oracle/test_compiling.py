@@ -1,0 +1,100 @@
+"""Kernels that compile as they are called."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from kernelgate.oracle import replay
+from kernelgate.oracle.diagnosis.examiner import Passed
+from kernelgate.oracle.isolation.compilation import Compilations, is_compiling
+from kernelgate.oracle.isolation.pace import Pace
+
+# Each call is logged with whether it compiled.
+JIT = """\
+import time
+import kernelgate
+
+compiled = set()
+
+@kernelgate.supports(dtypes=["f32"], layout="contiguous")
+def linear(x, w):
+    is_new = (x.shape, w.shape) not in compiled
+    compiled.add((x.shape, w.shape))
+    time.sleep(0.15 * is_new)
+    print(int(is_new), end="", file=open("log", "a"))
+    return x @ w.T * (2 if {bug} else 1)
+"""
+
+
+def test_most_cases_reuse_a_compilation(search):
+    Path("jit.py").write_text(JIT.format(bug=False))
+    report = search("jit.py", cases=200)
+    assert (report.passed, report.checked) == (True, 200)
+    assert Path("log").read_text().count("1") < 100
+
+
+def test_a_fault_of_a_compiled_kernel_is_shrunk(search):
+    Path("jit.py").write_text(JIT.format(bug="len(compiled) > 8 and x.shape[1] % 2 == 0"))
+    (finding,) = search("jit.py", max_findings=1).findings
+    assert finding.case.split(":")[3] == "mb1ic2oc1"
+
+
+@pytest.mark.parametrize(("program", "returns"), [("ptxas", True), ("idler", False)])
+def test_waiting_for_a_compiler_is_no_hang(kernel, program, returns):
+    shutil.copy(shutil.which("sleep"), program)
+    kernel(f"if k == 5: os.system('./{program} 1.5')", timeout=0.3)
+    result, _ = replay("kg1:linear:f32:mb2ic3oc5", "mine.py")
+    assert isinstance(result, Passed) if returns else result.kind == "hang"
+
+
+@pytest.mark.parametrize(
+    ("frame", "compiles"),
+    [
+        ('torch/_dynamo/convert_frame.py", line 1 in compile_inner', True),
+        ('triton/runtime/autotuner.py", line 1 in _bench', True),
+        ('torch/_dynamo/eval_frame.py", line 1 in compile_wrapper', False),
+        ('torch/_inductor/output_code.py", line 1 in __call__', False),
+        ('triton/runtime/autotuner.py", line 1 in run', False),
+    ],
+)
+def test_running_compiled_code_is_not_compiling(frame, compiles):
+    assert is_compiling(f'  File "/lib/{frame}', -1) == compiles
+
+
+def test_a_kernel_that_is_only_slow_is_soon_called_once():
+    compilations = Compilations()
+    assert not any(compilations.record(0.5, 0.4, False) for _ in range(3))
+    assert not (compilations.suspects(0.5))
+    assert not (compilations.are_usual)
+
+
+def test_torch_compile_is_never_replaced_by_the_plain_function(search):
+    pytest.importorskip("torch")
+    Path("mine.py").write_text(
+        "import torch, kernelgate\n"
+        "forms = []\n"
+        "def backend(graph, inputs):\n"
+        "    forms.append(graph)\n"
+        "    return (lambda *given: [-graph(*given)[0]]) if len(forms) > 10 else graph\n"
+        "product = torch.compile(lambda x, w: x @ w.T, backend=backend, dynamic=False)\n"
+        "@kernelgate.supports(dtypes=['f32'], arrays='torch')\n"
+        "def linear(x, w): return product(x, w)\n"
+    )
+    shapes = " ".join(f"mb2ic3oc{outputs}" for outputs in range(2, 14))
+    assert search("mine.py", shapes=shapes, shrink=False, max_findings=1).findings
+
+
+def test_an_interpreter_is_strained_by_rows_and_not_by_width():
+    pace = Pace()
+    for rows, width in [(1, 1), (1, 1), (4, 100), (2, 5000)]:
+        pace.record(rows * width, 0.007 * rows, {"rows": rows, "width": width})
+    assert pace.is_sluggish
+    assert pace.strain({"rows": 1, "width": 131_072}, is_large=True)[0] < 1
+    assert pace.strain({"rows": 1000, "width": 1}, is_large=True)[0] > 1
+
+
+def test_a_default_run_that_got_few_cases_is_no_pass(kernel, search, monkeypatch):
+    monkeypatch.setattr("kernelgate.oracle.search.run._default_limits", lambda _: (20, 60))
+    report = search(kernel(), cases=None)
+    assert (report.passed, "too few to show much" in report.unchecked[0]) == (False, True)
