@@ -12,6 +12,7 @@ from ..model.setting import Draft, Setting
 
 _EVEN_PERCENT = 20  # of cases take each option's values with equal odds, so that every pair of them comes
 _LARGE_THREADS = (2, 1, 3, 4, 7, None)
+_LONG_AXIS = 2**13
 _BULKY_ELEMENTS = 2**21  # past this, gaps between elements and a second reference cost too much
 
 
@@ -41,6 +42,8 @@ def draw_case(
         draft |= {"data": kind, "special": None}
     elif large:
         draft["data"] = choose.pick(op.data.plain)
+    elif op.data.large and max(sizes.values(), default=0) > _LONG_AXIS and choose.chance(50):
+        draft["data"] = choose.pick(op.data.large)
     is_even = choose.chance(_EVEN_PERCENT)
     for name, setting in op.settings.items():
         if name not in draft:
