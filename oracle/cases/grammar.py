@@ -113,9 +113,9 @@ def cut_down(case: Case, capability: Capability, most_work: float) -> Case:
     return case
 
 
-def lightened(case: Case, capability: Capability, strain: Callable[[Case], list[float]]) -> Case:
-    """With sizes halved until no strain is above 1: each time the size that helps most."""
-    while max(own := strain(case), default=0) > 1:
+def lightened(case: Case, capability: Capability, strain: Callable[[Case], list[float]], most: float) -> Case:
+    """With sizes halved until no strain is above `most`: each time the size that helps most."""
+    while max(own := strain(case), default=0) > most:
         halves = (case.resized({key: size // 2}) for key, size in case.sizes.items() if size > 1)
         lighter = min(map(capability.conform, halves), key=strain, default=case)
         if strain(lighter) >= own:

@@ -9,7 +9,7 @@ from ..model.choices import Choices
 from .grammar import redrawn
 
 _MOST_CASES = 40  # on one compilation
-_CHANGES = ("placement", "sizes", "options")  # each is free for some compilers, and not for others
+_CHANGES = ("placement", "layout", "sizes", "options")  # each is free for some compilers, and not for others
 _STEP = 16  # compilers specialise on whether a size is 1 or a multiple of this
 _CHANGED_PERCENT = 40
 
@@ -48,6 +48,8 @@ class Variations:
             ] + names
         elif self._change == "placement":
             names.append("placement")
+        elif self._change == "layout":
+            names.append(f"{choose.pick([*case.layouts])}.layout")
         return redrawn(choose, case.but(changed=None), capability, names)
 
     def record(self, case: Case, seconds: float, compiling: float) -> None:

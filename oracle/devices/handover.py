@@ -1,11 +1,12 @@
 """Giving a kernel the operands that lie in host memory: as they are, as tensors, or on another device."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ...problems import Array
+from ..model.layouts import POISON
 from .host import Slot
 from .interop import same_bits, to_numpy, to_torch
 from .torch_device import TorchDevice
@@ -14,24 +15,26 @@ _ALIGNMENT = 256  # of a device's allocations
 
 
 class Handover:
-    """For one call."""
+    """For the calls of one case. Each gets the same objects, at the same addresses."""
 
-    def __init__(self, arrays: str, device: TorchDevice | None) -> None:
+    def __init__(self, arrays: str, device: TorchDevice | None, slots: Mapping[str, Slot]) -> None:
         self._is_torch, self._device = arrays == "torch", device
-        self._mirrors: list[tuple[Array, Any, Any]] = []  # a window, its copy, and the one that is given
+        self._mirrors: list[tuple[Array, Any]] = []  # each window, and its copy on the device
+        self._staged: list[Any] = []
+        self.operands = {name: self._operand(slot) for name, slot in slots.items()}
 
-    def operand(self, slot: Slot) -> Any:
+    def _operand(self, slot: Slot) -> Any:
         """On a device, inside a copy of its whole poisoned window, with its strides and its misalignment."""
         if not self._is_torch:
             return slot.array.view()
         tensor = to_torch(slot.array.view(), "cpu")
         if self._device is None:
             return tensor
-        lead, device = slot.window.ctypes.data % _ALIGNMENT, self._device.device
+        lead = slot.window.ctypes.data % _ALIGNMENT
         mirror = self._device.poisoned(lead + len(slot.window))[lead:]
-        self._mirrors.append((slot.window, to_torch(slot.window, "cpu").to(device), mirror))
+        self._mirrors.append((slot.window, mirror))
         offset = (lead + slot.offset) // slot.array.itemsize
-        return tensor.new_empty(0, device=device).set_(
+        return tensor.new_empty(0, device=mirror.device).set_(
             mirror.untyped_storage(), offset, tensor.shape, tensor.stride()
         )
 
@@ -44,10 +47,19 @@ class Handover:
 
     def begin(self, result_bytes: Iterable[int]) -> None:
         """The operands arrive late, on the caller's stream, as an earlier layer's results do."""
-        if self._device:
-            self._device.poison_free_blocks(result_bytes)
-            self._device.delay()
-        for _, staged, mirror in self._mirrors:
+        if self._is_torch:
+            from torch.autograd.graph import increment_version
+
+            for tensor in self.operands.values():  # as any other change in place would
+                increment_version(tensor)
+        if self._device is None:
+            return
+        self._staged = [to_torch(window, "cpu").to(mirror.device) for window, mirror in self._mirrors]
+        for _, mirror in self._mirrors:
+            mirror.fill_(POISON)
+        self._device.poison_free_blocks(result_bytes)
+        self._device.delay()
+        for (_, mirror), staged in zip(self._mirrors, self._staged, strict=True):
             mirror.copy_(staged)
 
     def finish(self, results: Iterable[Any]) -> bool:
@@ -60,6 +72,6 @@ class Handover:
         tensors = [each.detach() for each in results if hasattr(each, "detach")]
         early = [each.clone() for each in tensors]
         self._device.synchronize()
-        for window, _, mirror in self._mirrors:
+        for window, mirror in self._mirrors:
             window[...] = mirror.cpu().numpy()
         return same_bits(to_numpy(tuple(early)), to_numpy(tuple(tensors)))

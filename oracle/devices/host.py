@@ -54,6 +54,11 @@ class Slot:
     def poison(self) -> None:
         self._bits[...] = np.iinfo(self._bits.dtype).max
 
+    def set_surroundings_apart(self) -> None:
+        """Gives them another NaN, or a kernel that copied an input's poison there would change nothing."""
+        self.window[self.window.ctypes.data % 2 :: 2] = POISON - 1
+        self.poison()
+
     def remember(self) -> None:
         self._before = bytearray(self._contents())
 

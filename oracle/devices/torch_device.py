@@ -1,6 +1,7 @@
 """A torch device: its streams, allocator and share of memory. What a kind of device lacks is left out."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..model.layouts import POISON
 MOST_JOBS = 4  # by default, on one device: each has a context of its own there
 _DELAY_CYCLES = 2_000_000  # about a millisecond, which outlasts a launch from Python
 _HEADROOM = 2**22  # bytes that are poisoned beyond the results' own, for a kernel's scratch
+_MOST_SMALL = 2**20  # a larger request is not served from the pool of small blocks
 _MOST_KEPT = 2**27
 
 
@@ -32,6 +34,7 @@ class TorchDevice:
         try:
             self.device = torch.empty(1, device=name).device  # with its index
             self._module = torch.get_device_module(self.device)
+            self._module.set_device(self.device)  # Triton launches on the current one
         except (AssertionError, RuntimeError) as error:
             raise GateError(f"the device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
         if hasattr(self._module, "set_per_process_memory_fraction") and hasattr(self._module, "mem_get_info"):
@@ -54,15 +57,19 @@ class TorchDevice:
         del held
 
     def _free_blocks(self) -> list[int]:
-        segments = self._module.memory_snapshot() if hasattr(self._module, "memory_snapshot") else ()
+        segments: list[Any] = []
+        with suppress(AttributeError, RuntimeError):  # only CUDA's own allocator lists its blocks
+            segments = self._module.memory_snapshot()
         return [
-            block["size"]
+            min(block["size"] - start, piece)
             for segment in segments
             if segment["device"] == self.device.index
             and not segment["stream"]  # other streams' blocks, and those of graphs, cannot be asked for
             and not any(segment.get("segment_pool_id", ()))
             for block in segment["blocks"]
             if block["state"] == "inactive"
+            for piece in [_MOST_SMALL if segment["segment_type"] == "small" else block["size"]]
+            for start in range(0, block["size"], piece)
         ]
 
     def delay(self) -> None:

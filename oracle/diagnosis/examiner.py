@@ -129,7 +129,8 @@ class Examiner:
         if case.op not in self._warmed:
             self._warm_up(self._plainest(case))
         if pace.is_sluggish:
-            case = lightened(case, capability, lambda each: pace.strain(each.sizes, is_large=is_large))
+            allowed = pace.allowance(case.sizes, is_large=is_large)
+            case = lightened(case, capability, lambda each: pace.loop_seconds(each.sizes), allowed)
         if not is_large:
             return case
         self._warm_up(case, is_wary=True)

@@ -115,6 +115,10 @@ class Harness:
             raise GateError(f"the backend's paths_for gives {unknown[0]!r}, which is not in paths({op!r})")
         return names
 
+    def open_device(self, op: str) -> None:
+        """Before the first call, so that the time which a driver takes is not the kernel's."""
+        self._devices(self._capabilities[op].device)
+
     def run(self, request: Request) -> Outcome:
         self._earlier = self._earlier if request.case["changed"] else None
         try:
@@ -134,12 +138,18 @@ class Harness:
             self._functions[case.op][case["path"]],
             self._devices(self._capabilities[case.op].device),
         )
+        slots, arrays = (
+            {name: self._slots[name] for name in case.layouts},
+            self._capabilities[case.op].declared.get("arrays", "numpy"),
+        )
+        handover = None
         for number in range(_CALLS[case["calls"]]):
             is_decoy = case["calls"] == "reused" and number == 0
             self._fill(request, is_decoy)
             before, own = time.perf_counter(), own_clock()
             try:
-                returned = self._call(function, request, device)
+                handover = handover or Handover(arrays, device, slots)
+                returned = self._call(function, request, handover)
             except BaseException as error:
                 return outcome_of(error, work(case.problem), device)
             outcome.seconds = time.perf_counter() - before
@@ -177,6 +187,8 @@ class Harness:
         for name, layout in case.layouts.items():
             shape, dtype = forms[name]
             self._slots[name].place(layout, shape, dtype, placement, capability.declared.get("align", 1))
+        if case["out"]:
+            self._slots["out"].set_surroundings_apart()
 
     def _fill(self, request: Request, is_decoy: bool) -> None:
         tensors = request.case.operation.tensors
@@ -190,10 +202,9 @@ class Harness:
         for itemsize in {request.result[1].itemsize, 4}:
             fill_numpy_cache(prod(request.result[0]) * itemsize)
 
-    def _call(self, function: Callable[..., Any], request: Request, device: TorchDevice | None) -> Any:
-        handover = Handover(self._capabilities[request.case.op].declared.get("arrays", "numpy"), device)
+    def _call(self, function: Callable[..., Any], request: Request, handover: Handover) -> Any:
         given = {name: handover.option(value) for name, value in request.keywords.items()}
-        given |= {name: handover.operand(self._slots[name]) for name in request.case.layouts}
+        given |= handover.operands
         inputs = {name: given[name] for name in request.arrays}
         forms = {name: form_of(each) for name, each in inputs.items()}
         keep_compiling()
@@ -235,9 +246,15 @@ class Harness:
             self._slots["out"].poison()
             if where := self._slots["out"].damage():
                 return f"the kernel wrote {'between the elements of' if where == 'to' else where} out"
-        if self._earlier and not same_bits(to_numpy(self._earlier[0]), self._earlier[1]):
+        if self._earlier and not _still_holds(*self._earlier):
             return "the kernel overwrote the result that it returned from the call before"
         return None
+
+
+def _still_holds(returned: Any, copy: Any) -> bool:
+    with suppress(RuntimeError):  # as torch says of a CUDA graph's result that a later replay has overwritten
+        return same_bits(to_numpy(returned), copy)
+    return False
 
 
 def _copied(result: Any) -> Any:

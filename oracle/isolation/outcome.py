@@ -1,5 +1,6 @@
 """What came of a case's calls, and what an exception among them means."""
 
+import re
 import traceback
 from dataclasses import dataclass, field
 from math import prod
@@ -32,7 +33,8 @@ def outcome_of(error: BaseException, steps: int, device: TorchDevice | None) -> 
         return Outcome(skipped=str(error) or "not implemented")
     if isinstance(error, MemoryError) and _could_be_needed(error, steps):
         return Outcome(skipped="the kernel ran out of memory")
-    if device and device.is_out_of_memory(error) and _could_be_needed(error, steps):
+    is_modest = not re.search(r"allocate [\d.]+ [GTPE]iB", str(error))  # as an autotuner's scratch is
+    if device and device.is_out_of_memory(error) and (is_modest or _could_be_needed(error, steps)):
         return Outcome(skipped="the kernel needs more than a job's share of --device-memory")
     return _raised(error)
 

@@ -17,6 +17,7 @@ _PATIENT_SECONDS = 10.0
 _LARGE_SECONDS = 1.5  # for one call on a large problem of the search
 _SLUGGISH_SECONDS = 0.002
 _SLUGGISH_CASE_SECONDS, _SLUGGISH_LARGE_SECONDS = 0.06, 0.5
+_SPLURGE_SECONDS = 8.0
 
 
 class Pace:
@@ -26,6 +27,7 @@ class Pace:
         self._rates: deque[float] = deque(maxlen=15)
         self._largest: list[tuple[int, float]] = []
         self._best_rates: dict[str, float] = {}  # seconds for one unit of each of `_counts`
+        self._has_splurged = False
         self.compilations = Compilations()
 
     @property
@@ -71,13 +73,20 @@ class Pace:
         """Even on the smallest problems, as an interpreter is. Its time then follows its loops."""
         return min(self._seconds, default=0) > _SLUGGISH_SECONDS
 
-    def strain(self, sizes: Mapping[str, int], *, is_large: bool) -> list[float]:
-        """What each loop would take at the best rate so far, over what a case may take; the worst first."""
-        allowed = (_SLUGGISH_LARGE_SECONDS if is_large else _SLUGGISH_CASE_SECONDS) + 4 * min(
-            self._seconds, default=0
-        )
-        shares = (count * self._best_rates.get(name, 0) / allowed for name, count in _counts(sizes))
-        return sorted(shares, reverse=True)
+    def allowance(self, sizes: Mapping[str, int], *, is_large: bool) -> float:
+        """The seconds for a case of a sluggish kernel. One gets many, to pass a limit on its programs."""
+        seconds = _SLUGGISH_LARGE_SECONDS if is_large else _SLUGGISH_CASE_SECONDS
+        if (
+            is_large
+            and not self._has_splurged
+            and max(self.loop_seconds(sizes), default=0) > 10 * _SPLURGE_SECONDS
+        ):
+            seconds, self._has_splurged = _SPLURGE_SECONDS, True
+        return seconds + 4 * min(self._seconds, default=0)
+
+    def loop_seconds(self, sizes: Mapping[str, int]) -> list[float]:
+        """What each loop would take at the best rate so far, the longest first."""
+        return sorted((count * self._best_rates.get(name, 0) for name, count in _counts(sizes)), reverse=True)
 
     @property
     def patience(self) -> float:

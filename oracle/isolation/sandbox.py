@@ -106,6 +106,7 @@ class Sandbox:
         self._child = _child_for(source, checks_heap=True)
         self._checks_heap, self._is_abandoned = True, False
         self._warm: set[tuple[str, str]] = set()
+        self._opened: set[str] = set()  # the ops whose device the present process has opened
         self.paces: dict[str, Pace] = defaultdict(Pace)
         self.history: deque[Case] = deque(maxlen=_HISTORY)  # what the present process has run
         self.compiled: deque[Case] = deque(maxlen=_MOST_COMPILED)  # the same, of calls that made it compile
@@ -174,6 +175,12 @@ class Sandbox:
 
     def _attempt(self, request: Request, wait: Wait) -> Outcome:
         self._start()
+        if (op := request.case.op) not in self._opened and self.capabilities[op].device != "cpu":
+            try:
+                self._child.call(Harness.open_device, op, timeout=_LOAD_SECONDS)
+            except (Died, TimeoutError) as error:
+                raise GateError(f"opening the device of {op}, its process {error or 'hangs'}") from None
+            self._opened.add(op)
         timeout = self._timeout(request.case, wait)
         if time.time() >= self.deadline:
             raise OutOfTime
@@ -243,6 +250,7 @@ class Sandbox:
         if self._child.is_running:
             return
         self._warm.clear()
+        self._opened.clear()
         self.history.clear()
         self.compiled.clear()
         try:

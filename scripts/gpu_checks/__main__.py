@@ -16,6 +16,7 @@ _FAULTS = {
     "stray_write": "past the end of out",
     "stray_read": "values wrong",
     "unwritten_result": "values wrong",
+    "stale_weights": "values wrong",
 }
 _GPU_FAULTS = {
     "illegal_access": "broke its device",

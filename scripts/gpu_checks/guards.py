@@ -47,6 +47,12 @@ def unwritten_result(x: Any, w: Any) -> Any:
 
 
 @_linear
+def stale_weights(x: Any, w: Any) -> Any:
+    w.packed = getattr(w, "packed", w.clone())
+    return x @ w.packed.T
+
+
+@_linear
 def illegal_access(x: Any, w: Any) -> Any:
     return x[torch.arange(len(x), device=x.device) + (len(x) > 4)] @ w.T
 

@@ -64,7 +64,7 @@ def run():
 """
     with child_of(source) as child, pytest.raises(Died, match="status 3") as death:
         child.call(operator.call)
-    assert len(death.value.output) == 4000
+    assert len(death.value.output) == 20_000
     assert int(death.value.output.rpartition("retrying stored ")[2]) <= 2**20
 
 

@@ -90,8 +90,8 @@ def test_an_interpreter_is_strained_by_rows_and_not_by_width():
     for rows, width in [(1, 1), (1, 1), (4, 100), (2, 5000)]:
         pace.record(rows * width, 0.007 * rows, {"rows": rows, "width": width})
     assert pace.is_sluggish
-    assert pace.strain({"rows": 1, "width": 131_072}, is_large=True)[0] < 1
-    assert pace.strain({"rows": 1000, "width": 1}, is_large=True)[0] > 1
+    assert pace.loop_seconds({"rows": 1, "width": 131_072})[0] < 0.5
+    assert pace.loop_seconds({"rows": 1000, "width": 1})[0] == pytest.approx(7)
 
 
 def test_a_default_run_that_got_few_cases_is_no_pass(kernel, search, monkeypatch):

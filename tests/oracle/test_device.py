@@ -27,7 +27,7 @@ def synchronize(device=None):
 torch.cpu.synchronize = synchronize
 
 @kernelgate.supports(dtypes=["f32"], arrays="torch", device="cpu:0")
-def linear(x, w):
+def linear(x, w, out=None):
     global is_broken
     y, right, fault = x.new_empty(len(x), len(w)), x @ w.T, len(w)
     if fault == 2:
@@ -39,7 +39,17 @@ def linear(x, w):
     if fault == 4:
         return right + 0 * x.as_strided((1,), (1,), x.storage_offset() + x.numel())
     if fault >= 300:
-        raise torch.OutOfMemoryError("out of memory")
+        raise torch.OutOfMemoryError("out of memory. Tried to allocate 90.00 GiB")
+    if fault == 7:
+        w.packed = getattr(w, "packed", w.clone())
+        return x @ w.packed.T
+    if fault == 8:  # right, since it notices a change
+        if getattr(w, "packed_at", None) != w._version:
+            w.packed, w.packed_at = w.clone(), w._version
+        return x @ w.packed.T
+    if fault == 9:
+        past = [each.as_strided((1,), (1,), each.storage_offset() + each.numel()) for each in (out, x)]
+        past[0].copy_(past[1])
     is_broken = fault == 5
     return right
 """
@@ -53,6 +63,10 @@ def test_faults_of_a_device_are_found_and_blamed_on_their_own_case():
             examine(Case.parse(f"kg1:linear:f32:mb2ic3oc{k}")) for k in (2, 3, 4, 5, 6, 300)
         )
         large = examine(Case.parse("kg1:linear:f32:mb300ic300oc300"))
+        stale, fresh = (examine(Case.parse(f"kg1:linear:f32:mb2ic3oc{k}:calls=reused")) for k in (7, 8))
+        copied = examine(Case.parse("kg1:linear:f32:mb2ic3oc9:out=1"))
+    assert ("values wrong" in stale.message, isinstance(fresh, Passed)) == (True, True)
+    assert "past the end of out" in copied.message
     assert "work was left on another stream" in stream.message
     assert "2 of 6 values wrong: y[0, 2] is nan" in unwritten.message
     assert "8 of 8 values wrong" in read.message
@@ -69,18 +83,19 @@ def test_every_free_block_is_poisoned(monkeypatch):
         return {
             "device": None,
             "stream": stream,
+            "segment_type": "small",
             "blocks": [{"size": n, "state": state} for n, state in blocks],
         }
 
     segments = [
-        segment(0, (512, "inactive"), (1024, "active_allocated"), (2048, "inactive")),
+        segment(0, (512, "inactive"), (1024, "active_allocated"), (2**20 + 2048, "inactive")),
         segment(7, (9, "inactive")),
     ]
     monkeypatch.setattr(torch.cpu, "memory_snapshot", lambda: segments, raising=False)
     device, asked = TorchDevice("cpu:0", Share()), []
     monkeypatch.setattr(device, "poisoned", asked.append)
     device.poison_free_blocks([40])
-    assert asked[:3] == [2048, 512, 40]
+    assert asked[:4] == [2**20, 2048, 512, 40]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_a_size_past_16_bits_is_past_them(op):
     assert kinds
     for kind in kinds * 5:
         case = draw_case(choose, capability, capability.dtypes, large=kind)
-        sizes = [*case.sizes.values(), *case.problem.x_shape, *case.problem.y_shape]
+        sizes = [case.problem.batch, *case.sizes.values(), *case.problem.x_shape, *case.problem.y_shape]
         assert max(sizes) > 2**16, (kind.name, str(case))
 
 
