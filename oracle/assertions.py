@@ -74,12 +74,12 @@ def _assert_admitted(result: Any, judge: Judge, allowed: Contract, op: str) -> N
         )
     for name in judge.excuses(result, allowed):
         # One result is evidence only of a cause that could not also hide a lost term.
-        if not (ALLOWANCES[name].widens_sums or judge.contradicts(result, allowed, name)) and judge.shows(
-            result, allowed, name
-        ):
+        is_derived = judge.call.operation.has_signature and ALLOWANCES[name].kind == "precision"
+        is_wide = ALLOWANCES[name].widens_sums or is_derived
+        if not (is_wide or judge.contradicts(result, allowed, name)) and judge.shows(result, allowed, name):
             hint = f'A kernel that {ALLOWANCES[name].says} would give this: contract="{name}" accepts it.'
             raise AssertionError(f"{op}: {message}\n{hint}")
-        if ALLOWANCES[name].widens_sums:
+        if is_wide:
             raise AssertionError(
                 f"{op}: {message}\nOne result cannot tell lost precision from a bug: {_REMEDY}."
             )

@@ -73,7 +73,11 @@ class Judge:
         values = result[0] if isinstance(result, tuple) else result
         if (narrow := DTYPES.get(name.removesuffix("_accumulate"))) and self.call.dtype == "f32":
             return not np.array_equal(nearest(values, narrow), values.astype(np.float32), equal_nan=True)
-        if name == "truncate" and self.call.operation.has_signature and self._overshoots(result, contract):
+        if (
+            name == "truncate"
+            and self.call.operation.has_signature
+            and self._is_no_truncation(result, contract)
+        ):
             return True
         if name == "tensor_core" and self._errs_both_ways(values, contract):
             return True
@@ -143,16 +147,17 @@ class Judge:
             return index
         return np.unravel_index(np.ravel_multi_index(index, self._flat.result_shape), self.call.result_shape)
 
-    def _overshoots(self, result: Any, contract: Contract) -> bool:
-        pairs = zip(
-            result if isinstance(result, tuple) else [result],
-            self._admissible(self._whole, contract),
-            strict=True,
-        )
-        return any(
-            (np.abs(got.astype(np.float64)) > np.maximum(np.abs(own.low), np.abs(own.high))).any()
-            for got, own in pairs
-        )
+    def _is_no_truncation(self, result: Any, contract: Contract) -> bool:
+        """Whether some output lies further from 0 than it may, or nearer by more than one step."""
+        outputs = result if isinstance(result, tuple) else [result]
+        for got, own in zip(outputs, self._admissible(self._whole, contract), strict=True):
+            if got.dtype.kind in "iub":
+                continue
+            size, ends = np.abs(got.astype(np.float64)), np.abs(np.array([own.low, own.high], np.float64))
+            step = size * float(finfo(got.dtype).eps) + float(finfo(got.dtype).smallest_subnormal)
+            if (~own.admits(got) & ((size > ends.max(0)) | (size + step < ends.min(0)))).any():
+                return True
+        return False
 
     def _errs_both_ways(self, values: Array, contract: Contract) -> bool:
         """Truncation leans down or toward zero, by more than two standard deviations of the errors' sum."""

@@ -56,7 +56,9 @@ class Diagnosis:
                     notes.append("shrinking ran out of time, so a smaller case may show the same fault")
                 failure = self._settled(shrinker.best, origin, notes)
                 if failure.kind == "wrong" and is_too_costly(origin):
-                    failure = with_cause(failure, self.failing)
+                    explained = with_cause(failure, self.failing)
+                    is_same = not explained.cause or origin.is_excused_by(explained.cause)
+                    failure = explained if is_same else failure
                 elif failure.kind == "wrong" and origin.excuses and not origin.cause:
                     # In a long sum, an error may use too little of an allowance to be evidence for it.
                     explained = with_cause(failure, self.failing)

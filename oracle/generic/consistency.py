@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from ...problems import FLOATS
 from ..errors import GateError
 from .description import Description
+from .signature import BATCH_AXES
 
 _RESERVED = (
     "calls", "changed", "data", "dtype", "op", "out", "part", "path", "placement", "problem", "seed",
@@ -40,7 +41,7 @@ def check(description: Description, parameters: Mapping[str, inspect.Parameter])
         )
     in_use = {name for term in description.terms.values() for name in term.dimensions} | {*description.told}
     mentioned = [
-        *(description.allowed.keys() - ({"batch_axes"} if description.has_batch else set())),
+        *(description.allowed.keys() - ({"batch_axes", *BATCH_AXES} if description.has_batch else set())),
         *description.computed, *description.independent, *description.work, *description.intermediate,
         *(name for each in operands for name in f"{each.holds.index} {each.holds.length}".split()),
         *({name for names in description.arguments.values() for name in names} - description.options.keys()),

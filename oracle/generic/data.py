@@ -25,7 +25,7 @@ from .values import CHANGES, EXTREME, floats, integers, sprinkle
 from .words import value_of
 
 _KINDS = {"random": 66, "small": 12, "exact": 8, "positive": 11, "unit": 3}
-_OWN_ODDS = 18
+_OWN_ODDS, _OWN_DRAWS = 18, 6  # of an author's kind of data: in the search, and on a listed problem
 _SPECIAL_PERCENT = 14
 
 
@@ -85,9 +85,7 @@ class Operands:
             ),
         )
         plain = ("random", "small", "positive", *own)
-        return Data(
-            settings, self._build, lambda _: "random", plain, self._variants, ("random", *plain, *own)
-        )
+        return Data(settings, self._build, lambda _: "random", plain, self._variants, (*plain, *own))
 
     def _change(self, operand: Operand) -> Setting:
         name, percent = f"{operand.name}.values", max(70 // len(self._varied), 22)
@@ -127,7 +125,7 @@ class Operands:
     def _variants(self, case: Case) -> Iterator[Case]:
         plain = case.but({f"{each.name}.values": None for each in self._varied}, data="random", special=None)
         given = [each.name for each in self._varied if each.name in case.layouts]
-        changes = [{"data": kind} for kind in ("small", "positive", *self._description.data)]
+        changes = [{"data": kind} for kind in ("small", "positive", *[*self._description.data] * _OWN_DRAWS)]
         changes += [{f"{name}.values": change} for change in CHANGES for name in given]
         # A seed for each, so that masks, lengths and indices differ too.
         return (plain.but(change, seed=case["seed"] + number) for number, change in enumerate(changes))

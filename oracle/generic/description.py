@@ -116,13 +116,15 @@ class Description:
     dtypes: tuple[str, ...]
     independent: tuple[str, ...] = ()
     has_products: bool = False
+    streams: bool = False  # the reference works in blocks, and never holds its intermediate whole
     work: tuple[str, ...] = ()
     intermediate: tuple[str, ...] = ()
     data: "Mapping[str, Callable[[Draw], None]]" = field(default_factory=dict)
     finish: "Callable[[Draw], None] | None" = None
     explain: "Callable[[Call, Any, Array], str | None] | None" = None
-    # For a contract's name: from a call, to how far a kernel may move each element of some operands.
-    coarsenings: "Mapping[str, Callable[[Call], dict[str, Array]]]" = field(default_factory=dict)
+    # For a contract's name: a tensor, and how much further a kernel may move each of its elements.
+    # That of "" applies under every contract.
+    coarsenings: "Mapping[str, tuple[str, Callable[[Call], Array]]]" = field(default_factory=dict)
     # For a contract's name: from a call and what its outputs may be, to what they may be under it.
     conventions: "Mapping[str, Callable[[Call, list[Admissible]], list[Admissible]]]" = field(
         default_factory=dict

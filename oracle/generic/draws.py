@@ -13,8 +13,9 @@ Cost = Callable[[Sizes], int]
 _TILES = (4, 8, 16, 16, 32, 32, 64, 64, 96, 128, 128)
 _POWERS = (192, 256, 256, 384, 512, 1024, 2048, 4096)
 _BUDGETS = {6_000: 62, 40_000: 32, 250_000: 6}  # in elements
-_STRETCHED_BUDGET = 120_000
+_STRETCHED_BUDGET, _STRETCH = 120_000, 4  # and how far past it, once every other size is at its least
 _FEW_CHOICES = 16
+SPARED = 2048  # a longer axis is what its problem was drawn for
 _LONG, _LONGEST = 4096, 2**17
 
 
@@ -35,24 +36,15 @@ def usual(choose: Choices, allowed: Allowed, tiling: Tiling, cost: Cost, effort:
     budget = choose.weighted(_BUDGETS) * effort
     if stretched := _stretched(choose, allowed, tiling):
         sizes, kept, budget = sizes | stretched, {*stretched}, _STRETCHED_BUDGET * effort
-    while cost(sizes) > budget:
-        # The narrowest sizes are spared for as long as possible: at 1, an axis tests nothing.
-        for floor, spared in (
-            (3, kept),
-            (130, kept if stretched else set()),
-            (2, kept),
-            (1, kept),
-            (1, set()),
+    # The narrowest sizes are spared for as long as possible: at 1, an axis tests nothing.
+    stages = [(3, kept, budget), (130, set(stretched), budget), (2, kept, budget), (1, kept, budget)]
+    for floor, spared, most in (*stages, (1, set(), budget * (_STRETCH if stretched else 1))):
+        while cost(sizes) > most and (
+            larger := [key for key in names if sizes[key] > max(floor, allowed[key][0]) and key not in spared]
         ):
-            if larger := [
-                key for key in names if sizes[key] > max(floor, allowed[key][0]) and key not in spared
-            ]:
-                key = choose.pick(larger)
-                smaller = choose.between(max(floor, sizes[key] // 8), max(floor, sizes[key] // 2))
-                sizes[key] = _at_most(allowed[key], smaller)
-                break
-        else:
-            break
+            key = choose.pick(larger)
+            smaller = choose.between(max(floor, sizes[key] // 8), max(floor, sizes[key] // 2))
+            sizes[key] = _at_most(allowed[key], smaller)
     return sizes
 
 
@@ -111,7 +103,7 @@ def within(sizes: Sizes, allowed: Allowed, cost: Cost, budget: int) -> Sizes:
         free = [name for name in allowed if sizes[name] > max(allowed[name][0], 1)]
         if not free:
             break
-        name = max([each for each in free if sizes[each] < _LONG] or free, key=sizes.__getitem__)
+        name = max([each for each in free if sizes[each] <= SPARED] or free, key=sizes.__getitem__)
         sizes[name] = _at_most(allowed[name], sizes[name] // 2)
     return sizes
 
@@ -139,7 +131,16 @@ def large_kinds(allowed: Allowed, tiling: Tiling, extras: Callable[[Choices], Si
 
     def two_long(choose: Choices) -> Sizes:
         pair = choose.pick(tiling.pairs)
+        if choose.chance(30):
+            return few(choose) | {name: SPARED + choose.between(1, 300) for name in pair}
         return few(choose) | {name: choose.near((512, 1024)) + choose.pick((0, 0, 76)) for name in pair}
+
+    def layer(name: str) -> Large:
+        def draw(choose: Choices) -> Sizes:
+            others = {each: choose.pick((128, 128, 160, 256)) for each in inner}
+            return few(choose) | others | {name: _LONG + choose.pick((0, 1, 128, 1024, 1024))}
+
+        return Large(f"a long {name} axis with whole tiles", draw)
 
     def long(name: str) -> Large:
         def draw(choose: Choices) -> Sizes:
@@ -151,4 +152,5 @@ def large_kinds(allowed: Allowed, tiling: Tiling, extras: Callable[[Choices], Si
 
     kinds = [Large("all axes large", all_large, 2), Large("whole tiles", whole_tiles)]
     kinds += [Large("two long axes", two_long, 2)] * (len(inner) > 2)
+    kinds += [layer(name) for name in inner if allowed[name][-1] >= _LONG and inner[1:]]
     return [*(long(name) for name, own in allowed.items() if own[-1] >= _LONG), *kinds]

@@ -23,9 +23,9 @@ from .signature import BATCH_AXES, allowed_sizes, extent
 from .words import value_of, word_of
 
 _ANY, _RANKS = range(1, MAX_EXTENT), range(4)
-_STEPS_AN_ELEMENT = 16  # a step of a product costs far less than an element of an intermediate
+_STEPS_AN_ELEMENT = 64  # a step of a product costs far less than an element of an intermediate
 MOST_HELD = 5 * 2**19  # elements, in tensors and the largest intermediate, that are bounded at once
-_MOST_UNCUT = 4 * MOST_HELD
+MOST_DRAWN, _MOST_UNCUT, _MOST_STREAMED = 2 * MOST_HELD, 4 * MOST_HELD, 2**28
 
 
 class Axes(Geometry):
@@ -193,8 +193,14 @@ class Axes(Geometry):
 
     def unfit(self, problem: Sized, draft: Draft) -> str | None:
         sizes = self.sizes(problem)
-        if self.held(sizes | dict.fromkeys(self.cuts(sizes), 1)) <= _MOST_UNCUT:
+        piece = sizes | dict.fromkeys(self.cuts(sizes), 1)
+        if self.held(piece) <= _MOST_UNCUT:
             return None
+        if self._description.streams:
+            counts = zip(self._description.terms, self._counts(self._completed(piece)), strict=True)
+            given = sum(count for name, count in counts if draft.get(name) is not False)
+            fits = given <= _MOST_UNCUT and self.held(piece) <= _MOST_STREAMED
+            return None if fits else f"one head of {self._description.name} is too large to bound; shorten it"
         return f'{self._description.name} is too large to bound whole; name its independent="..." dimensions'
 
     def draw(self, choose: Choices, capability: Capability, threads: int | None, effort: float) -> Sizes:
@@ -219,11 +225,13 @@ class Axes(Geometry):
     def affordable(self, problem: Sized, capability: Capability) -> Sized:
         sizes = self.sizes(problem)
         names = [name for name in sizes if name in self.dimensions.keys() - self._ties(capability)]
+        is_square = sum(size > draws.SPARED for size in self._tied(sizes, capability).values()) > 1
+        budget = MOST_DRAWN * (3 if self._description.streams and is_square else 1)
         sizes = draws.within(
             sizes,
             self._free(names, capability),
             lambda own: self.held(self._tied(own, capability)),
-            MOST_HELD,
+            budget,
         )
         return self.exactly(self._tied(sizes, capability))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..model.call import Call
 from .description import Description
 
-_MOST_VALUES = 12  # of an option; more come from a strategy, and one of them would fit by chance
+_MOST_VALUES = 16  # of an option; more come from a strategy, and one of them would fit by chance
 
 
 def lookalikes(description: Description, call: Call) -> Iterator[tuple[str, Call]]:

@@ -25,9 +25,9 @@ _OFFSETS = {
 CHANGES = {
     "x4": 10, "x32": 6, "x1024": 5, "div32": 4, "div4096": 5, "plus3": 9, "plus100": 5, "minus100": 4,
     "plus1e3": 4, "plus1e5": 3, "minus1e5": 3, "positive": 7, "negative": 5, "equal": 7, "rows": 4,
-    "zeros": 3, "rising": 5, "falling": 4, "spikes": 8, "uneven": 5,
+    "zeros": 3, "rising": 5, "falling": 4, "spikes": 8, "uneven": 5, "seams": 7,
 }  # fmt: skip
-EXTREME = ("x32", "x1024", "plus100", "minus100", "plus1e3", "plus1e5", "minus1e5", "spikes")
+EXTREME = ("x32", "x1024", "plus100", "minus100", "plus1e3", "plus1e5", "minus1e5", "spikes", "seams")
 _F16_OFFSET = 2.0**14  # in place of one that f16 cannot hold
 
 
@@ -83,6 +83,8 @@ def _changed(values: Array, change: str, stream: Stream, largest: float) -> Arra
         spiked = np.where(stream.signed(values.shape, rarity) == 0, values * 64, values)
         spiked.flat[stream.pick((0, -1, stream.below(values.size)))] = stream.pick((200, -200, 30))
         return spiked
+    if change == "seams":
+        return np.where(seams(values.shape[axis]).reshape(-1, *[1] * (-1 - axis)), values / 8 + 30, values)
     if change == "uneven":
         rows = [1 if each == values.ndim + axis else size for each, size in enumerate(values.shape)]
         return np.ldexp(values, stream.signed(tuple(rows), 2))
@@ -90,6 +92,12 @@ def _changed(values: Array, change: str, stream: Stream, largest: float) -> Arra
         return np.abs(values) * (1 if change == "positive" else -1)
     first = {"rows": values[..., :1], "equal": stream.pick((1.0, values.flat[0])), "zeros": 0.0}[change]
     return np.broadcast_to(first, values.shape)
+
+
+def seams(length: int) -> Array:
+    """Both ends of each of 8 to 16 blocks: where loops lose a term, and few enough that each one shows."""
+    block, places = 2 ** max(length.bit_length() - 4, 2), np.arange(length)
+    return np.asarray((places % block == 0) | (places % block == block - 1) | (places == length - 1))
 
 
 def integers(

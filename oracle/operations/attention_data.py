@@ -6,7 +6,7 @@ import numpy as np
 
 from ..generic.data import Draw
 from ..generic.description import Input
-from ..generic.values import integers
+from ..generic.values import integers, seams
 from ..model.formats import finfo
 from .attention_keys import sees_no_key
 from .unread import stale_value
@@ -45,20 +45,33 @@ def late(draw: Draw) -> None:
     k[np.arange(len(k)), :, ends, 0] = draw.stream.pick((6, 14, 16, 18, 20)) / (4 * _scale(draw))
 
 
+def sink(draw: Draw) -> None:
+    """One key takes nearly all the weight, and its V is 0. So the result is what the negligible keys add."""
+    q, k, v = (draw.arrays[name] for name in "qkv")
+    place = draw.stream.pick((0, 0, 0, k.shape[2] - 1))
+    q[...], k[..., 0], v[...] = q / 8, 0, np.abs(v)
+    q[..., 0], v[:, :, place] = 4, 0
+    k[:, :, place, 0] = draw.stream.pick((9, 12, 15, 18)) / (4 * _scale(draw))
+
+
 def _scale(draw: Draw) -> float:
     return float(draw.options["scale"] or 1 / sqrt(draw.sizes["d"]))
 
 
 def _telling_keys(draw: Draw, shape: tuple[int, ...]) -> np.ndarray:
-    """Often the first or the last of a sequence, which loops lose most."""
+    """Often the first or the last of a sequence or of a block, which loops lose most."""
     counts = np.maximum(draw.arrays.get("lengths", draw.sizes["keys"]), 1).reshape(-1, 1, 1, 1)
     ends = draw.stream.signed(shape, 1)
-    return np.select([ends == 0, ends == 1], [0, counts - 1], draw.stream.signed(shape, 30) % counts)
+    anywhere, at_seams = draw.stream.signed(shape, 30), np.flatnonzero(seams(draw.sizes["keys"]))
+    choices = [0, counts - 1, at_seams[anywhere % len(at_seams)] % counts]
+    return np.select([ends == 0, ends == 1, ends == -1], choices, anywhere % counts)
 
 
 def finish(draw: Draw) -> None:
     _hide_keys(draw)
     _confine_nan(draw)
+    if "dy" in draw.arrays and draw.stream.below(2):  # padding gets no gradient
+        draw.arrays["dy"][sees_no_key(draw.arrays | draw.options)] = 0
     if "lengths" in draw.arrays:
         # A cache holds anything past a sequence's end.
         stale = stale_value(draw)

@@ -39,11 +39,15 @@ def free_blind_queries(call: Call, outputs: list[Admissible]) -> list[Admissible
 
 
 def free_blind_gradients(call: Call, outputs: list[Admissible]) -> list[Admissible]:
-    """Such a query adds to the gradients of all its head's keys."""
-    is_blind = sees_no_key(call.arrays | call.options)
-    is_spoilt = is_blind.reshape(*call.arrays["k"].shape[:2], 1, -1).any(-1, keepdims=True)
-    dq, dk, dv = outputs
-    return [_freed(dq, is_blind[..., None]), _freed(dk, is_spoilt), _freed(dv, is_spoilt)]
+    """Such a query adds to the gradients of all its head's keys; where its dy is 0, it can add only NaN."""
+    is_blind, (dq, *shared) = sees_no_key(call.arrays | call.options), outputs
+
+    def in_head(marks: Array) -> Any:
+        return marks.reshape(*call.arrays["k"].shape[:2], 1, -1).any(-1, keepdims=True)
+
+    is_spoilt = in_head(is_blind & (call.arrays["dy"] != 0).any(-1))
+    shared = [replace(each, nan_too=each.nan_too | in_head(is_blind)) for each in shared]
+    return [_freed(dq, is_blind[..., None]), *(_freed(each, is_spoilt) for each in shared)]
 
 
 def _freed(allowed: Admissible, where: Any) -> Admissible:

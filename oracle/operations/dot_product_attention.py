@@ -7,7 +7,7 @@ from ... import reference
 from ...reference.dot_product_attention import ALIGNMENTS
 from ..generic.declare import operation
 from ..generic.description import Input, Output
-from .attention_data import finish, flat, late, peaked
+from .attention_data import finish, flat, late, peaked, sink
 from .attention_hints import explain
 from .attention_keys import free_blind_gradients, free_blind_queries, log_sum_in_base_2
 from .saved import saved_inputs
@@ -19,12 +19,13 @@ _OPERANDS = f"{_Q}, {_K}, {_V}, mask: batch (heads group) queries keys, lengths:
 
 _MASK_TYPES = {"boolean": "bool", "added": None, "added_f32": "f32"}
 _WINDOWS = [(0, 0), (1, 0), (1, 1), (2, 5), (None, 1), (16, 0), (65, 0), (64, None), (255, 0)]
+_WINDOWS += [(512, 0), (1024, 0)]
 _OPTIONS = {
     "scale": [None, 1.0, 0.3, 0.0625],
     "causal": [False, False, True],
     "align": ALIGNMENTS,
     "window": [None] * 2 * len(_WINDOWS) + _WINDOWS,  # mostly none, since one leaves long rows little to do
-    "softcap": [None, 5.0, 30.0],
+    "softcap": [None, 5.0, 30.0, 50.0],
 }
 # Right kernels differ on an infinite score, and on how far NaN spreads through a gradient's hidden tiles.
 _FINITE = Input(finite=True)
@@ -36,7 +37,7 @@ _declare = partial(
     operation,
     sizes={"d": range(1, 577), "dv": range(1, 577)},
     variants={"masks": ["boolean", *_MASK_TYPES], "unread": UNREAD},
-    data={"flat": flat, "peaked": peaked, "late": late},
+    data={"flat": flat, "peaked": peaked, "late": late, "sink": sink},
     finish=finish,
     independent="batch heads",
 )
@@ -55,10 +56,12 @@ attention_backward = _declare(
 )(reference.attention_backward)
 
 attention.description = replace(
-    attention.description, conventions={"lse_base_2": log_sum_in_base_2, "blind_queries": free_blind_queries}
+    attention.description,
+    conventions={"lse_base_2": log_sum_in_base_2, "blind_queries": free_blind_queries},
+    streams=True,
 )
 attention_backward.description = replace(
-    attention_backward.description, conventions={"blind_queries": free_blind_gradients}
+    attention_backward.description, conventions={"blind_queries": free_blind_gradients}, streams=True
 )
 
 # Large cases mostly take the data that shows most. In a long row, random data hides a lost key.

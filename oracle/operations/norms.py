@@ -9,9 +9,9 @@ from .row_hints import explain_norm
 from .saved import saved_inputs
 
 _OPTIONS = {"eps": [1e-5, 1e-6, 1e-12, 1e-3]}
-# Right formulas for a gradient differ on where an infinite factor becomes NaN.
+# Right formulas differ on where an infinite factor becomes NaN.
 _FACTORS = dict.fromkeys(("dy", "w"), Input(infinite=False))
-_forward = partial(operation, options=_OPTIONS, explain=explain_norm)
+_forward = partial(operation, options=_OPTIONS, inputs={"w": Input(infinite=False)}, explain=explain_norm)
 
 layer_norm = _forward("... width, width, width -> ... width")(reference.layer_norm)
 rms_norm = _forward("... width, width -> ... width")(reference.rms_norm)

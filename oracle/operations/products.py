@@ -1,6 +1,7 @@
 """The general matrix product, and the gradients of the fully connected layer."""
 
 from ... import reference
+from ...problems.limits import MAX_EXTENT
 from ...reference.activations import ACTIVATION_FUNCTIONS
 from ..generic.data import Draw
 from ..generic.declare import operation
@@ -29,6 +30,8 @@ matmul = operation(
 )(reference.matmul)
 
 linear_backward_data = operation("... k, k c -> dx: ... c", independent="c")(reference.linear_backward_data)
-linear_backward_weights = operation("... c, ... k -> dw: k c", independent="k c")(
-    reference.linear_backward_weights
-)
+linear_backward_weights = operation(
+    "... c, ... k -> dw: k c",
+    sizes={"axis0": range(MAX_EXTENT)},  # an expert may get no tokens
+    independent="k c",
+)(reference.linear_backward_weights)

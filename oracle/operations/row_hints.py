@@ -57,7 +57,7 @@ def _from_divisor(got: Array, centred: Array, w: Array, mean: float, eps: float)
             return f"the result is as if {says}"
     # Sums of raw squares err by up to this much.
     loss = (width + 2) * U * mean**2
-    if not mean**2 > _FAR**2 * variance:
+    if width < 2 or not (mean**2 > _FAR**2 * variance and np.isfinite(right).all()):
         return None
     fitted = scaled @ scaled / (got @ scaled)
     fits = accounts_for(scaled / fitted, got, right) and abs(fitted**2 - eps - variance) <= loss

@@ -6,6 +6,7 @@ import numpy as np
 
 from ... import reference
 from ...problems import Array, Shape
+from ..bounds.rounding import U
 from ..generic.data import Draw
 from ..generic.declare import operation
 from ..generic.description import Input
@@ -38,12 +39,22 @@ def _zero_points(draw: Draw, shape: Shape) -> Array:
     return np.asarray(draw.stream.signed(shape, 8) % 2 ** draw.options["bits"])
 
 
-def _rounded_to_int8(call: Call) -> dict[str, Array]:
+def _rounded_to_int8(call: Call) -> Array:
     """In blocks of any length along a row, each with a scale in float16 or wider."""
     size = np.abs(call.arrays["x"].astype(np.float64))
     top = size.max(-1, keepdims=True, initial=0)
     step = np.where((size == 0) | (size == top), 0, np.minimum(size, top / 254))
-    return {"x": step + np.maximum(size * 2.0**-11, np.minimum(size, 127 * 2.0**-25))}
+    return np.asarray(step + np.maximum(size * 2.0**-11, np.minimum(size, 127 * 2.0**-25)))
+
+
+def _zero_points_apart(call: Call) -> Array:
+    """A kernel may sum x * code over a group and then subtract zero * sum(x). Those sums are the larger."""
+    x, codes, scales = (call.arrays[name] for name in ("x", "codes", "scales"))
+    bits, size = call.options["bits"], call.options["group_size"]
+    zeros = call.arrays.get("zero_points", np.full(scales.shape, 2 ** (bits - 1))).astype(np.float64)
+    sums = reference.quantized_linear(np.abs(x), codes, np.abs(scales), -zeros, bits=bits, group_size=size)
+    terms = min(size, x.shape[-1])
+    return np.asarray((min(terms, 6 * terms**0.5) + 4) * U * sums)
 
 
 scaled_matmul = operation(
@@ -81,5 +92,6 @@ quantized_linear = operation(
     intermediate="n",
 )(reference.quantized_linear)
 quantized_linear.description = replace(
-    quantized_linear.description, coarsenings={"int8_activations": _rounded_to_int8}
+    quantized_linear.description,
+    coarsenings={"": ("output", _zero_points_apart), "int8_activations": ("x", _rounded_to_int8)},
 )

@@ -9,6 +9,7 @@ from ...problems import Array
 from ..generic.data import Draw
 from ..generic.declare import operation
 from ..generic.description import Input
+from ..generic.values import seams
 from .row_hints import explain_softmax
 from .saved import saved_inputs
 
@@ -34,15 +35,29 @@ def _masked(draw: Draw) -> None:
 
 
 def _peaked(draw: Draw) -> None:
-    """One value of each row is so far above the rest that exp overflows, if the maximum misses it."""
+    """One or a few values lie so far above the rest that exp overflows, if the maximum misses them."""
     x = _logits(draw)
     width = x.shape[-1]
+    if draw.stream.below(2):
+        x[..., seams(width)] = 200
+        return
     places = draw.stream.signed((*x.shape[:-1], 1), 30) % draw.stream.pick((width, min(width, 8)))
     np.put_along_axis(x, width - 1 - places, 200, -1)
 
 
+def _leading(draw: Draw) -> None:
+    """One value leads by so much that each other is negligible, though their sum is not."""
+    x = _logits(draw)
+    width = x.shape[-1]
+    place = draw.stream.pick((0, width - 1, draw.stream.below(width)))
+    x[...] = x / 8
+    x[..., place] = width.bit_length() * 0.75 + draw.stream.pick((0, 1, 3))
+    if "labels" in draw.arrays:
+        draw.arrays["labels"] = np.array(place)
+
+
 _masked.plants_infinity = True  # type: ignore[attr-defined]
-_declare = partial(operation, data={"masked": _masked, "peaked": _peaked})
+_declare = partial(operation, data={"masked": _masked, "peaked": _peaked, "leading": _leading})
 
 softmax = _declare(_FORWARD, explain=explain_softmax)(reference.softmax)
 log_softmax = _declare(_FORWARD, explain=explain_softmax)(reference.log_softmax)

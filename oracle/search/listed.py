@@ -75,7 +75,7 @@ def _cases(workload: Workload, capability: Capability, dtype: str, seed: int) ->
     op, cases = capability.operation, []
     if op.geometry.own(workload.problem) is None:
         return f"{op.name} does not take this geometry"
-    layouts = capability.layouts or ("first", "last")
+    layouts = capability.layouts or ("first", "swapped" if op.has_signature else "last")
     for layout in (layouts[0], layouts[-1]):
         cases.append(capability.eased(case_of(workload, op.name, dtype, seed, layout, capability)))
         if reason := op.geometry.unfit(workload.problem, cases[-1].draft) or capability.refusal(cases[-1]):

@@ -3,17 +3,19 @@
 import subprocess
 import sys
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import kernelgate
+from corpus.faults.arithmetic import BF16
 from corpus.transformers import FAULTS, OPERATIONS, RIGHT_KERNELS
 from kernelgate import assert_correct, reference
 from kernelgate.oracle import Case, GateError, build
 from kernelgate.oracle.bounds.contracts import STRICT
 from kernelgate.oracle.bounds.judge import Judge
-from kernelgate.oracle.cases.grammar import draw_case
+from kernelgate.oracle.cases.grammar import draw_case, large_kinds
 from kernelgate.oracle.cases.kernels import kernels_of
 from kernelgate.oracle.cases.signature import capability_of
 from kernelgate.oracle.diagnosis.accounts import account_of
@@ -237,3 +239,70 @@ def test_int8_activations_need_their_contract_and_hide_no_lost_term():
     assert verdict("strict", "random")
     assert verdict("int8_activations", "random") is None
     assert verdict("int8_activations", "unit", lost=1)
+
+
+def test_negligible_terms_that_add_up_are_missed_by_no_listed_problem():
+    def cross_entropy(logits, labels):
+        lowered = logits.astype("f") - logits.astype("f").max(-1, keepdims=True)
+        total = np.where(lowered > -12, np.exp(lowered), 0).sum(-1)
+        return (np.log(total) - lowered[np.arange(len(labels)), labels]).astype(logits.dtype)
+
+    class SkipsFaintTiles(RIGHT_KERNELS["online"]):
+        def update(self, state, s, v):
+            return state if (self.maximum(s) < state.top - 10).all() else super().update(state, s, v)
+
+    q, k = (np.zeros((1, 1, length, 16), BF16) for length in (2, 1024))
+    for kernel, op, operands in [
+        (cross_entropy, "cross_entropy", (np.zeros((2, 128_256), BF16), np.zeros(2, np.int64))),
+        (SkipsFaintTiles().attention, "attention", (q, k, k)),
+    ]:
+        with pytest.raises(AssertionError, match="values wrong"):
+            kernelgate.assert_kernel(kernel, op, *operands)
+
+
+def test_a_term_lost_at_a_seam_of_a_long_row_shows():
+    def softmax_backward(dy, x):
+        y, wide = reference.softmax(x), dy.astype("d")
+        return (y * (wide - np.delete(wide * y, 32_767, -1).sum(-1, keepdims=True))).astype(x.dtype)
+
+    with pytest.raises(AssertionError, match="values wrong"):
+        kernelgate.assert_kernel(softmax_backward, "softmax_backward", *[np.zeros((1, 50_257), BF16)] * 2)
+
+
+def test_zero_points_may_be_subtracted_after_the_sum():
+    trial = build("kg1:quantized_linear:f32:axis0=40,k=16,n=40,bits.choice=1:bits=8:data=positive")
+    x, codes, scales = trial.arrays
+    assert trial.judge((x @ codes.T.astype("f") - 128 * x.sum(-1, keepdims=True)) * scales.T) is None
+    assert trial.judge((x @ codes.T.astype("f") - 127 * x.sum(-1, keepdims=True)) * scales.T)
+
+
+def test_large_cases_have_a_long_axis_beside_whole_tiles_and_long_keys_at_real_head_sizes():
+    def largest(op, kernel):
+        capability, choose = capability_of(op, kernel), Choices(Random(0).randrange)
+        kinds = large_kinds(capability) * 3
+        return [draw_case(choose, capability, capability.dtypes, large=kind).sizes for kind in kinds]
+
+    assert any(
+        each["k"] >= 4096 and min(each["m"], each["n"]) >= 128 for each in largest("matmul", lambda a, b: 0)
+    )
+    heads = largest("attention", kernelgate.supports(d=128, dv="d")(lambda q, k, v: 0))
+    assert max(each["keys"] for each in heads) > 8192
+
+
+def test_a_kernel_with_dense_rows_can_be_given_a_list():
+    softmax = kernelgate.supports(layout="dense_rows", dtypes=["f32"])(
+        lambda x: reference.softmax(x).astype("f")
+    )
+    backend = SimpleNamespace(softmax=softmax)
+    assert kernelgate.verify(backend, shapes="axis0=2,axis1=3,width=16", jobs=1, saved=None).passed
+
+
+def test_blind_queries_do_not_excuse_a_zero_gradient():
+    q, k = (np.random.default_rng(0).standard_normal((1, 1, length, 8), np.float32) for length in (5, 4))
+    dy, options = q * (np.arange(5) > 0)[:, None], {"causal": True, "align": "bottom_right"}
+    dq, dk, dv = RIGHT_KERNELS["online"]().attention_backward(dy, q, k, k, **options)
+    assert_correct((dq, dk, dv), "attention_backward", dy, q, k, k, contract="blind_queries", **options)
+    with pytest.raises(AssertionError, match="values wrong"):
+        assert_correct(
+            (dq, 0 * dk, dv), "attention_backward", dy, q, k, k, contract="blind_queries", **options
+        )

@@ -16,7 +16,7 @@ from kernelgate.oracle.cases.grammar import draw_case, large_kinds
 from kernelgate.oracle.cases.signature import capability_of
 from kernelgate.oracle.cases.strategies import cases
 from kernelgate.oracle.generic import bound
-from kernelgate.oracle.generic.geometry import MOST_HELD
+from kernelgate.oracle.generic.geometry import MOST_DRAWN
 from kernelgate.oracle.generic.values import CHANGES
 from kernelgate.oracle.model.capability import Capability
 from kernelgate.oracle.model.choices import Choices
@@ -100,7 +100,7 @@ def test_sizes_lie_at_the_edges_of_tiles():
 def test_large_problems_are_long_but_fit_in_memory():
     geometry, kinds = product.operation.geometry, large_kinds(Capability.complete(product))
     large = [case for kind in kinds for case in drawn(product, 6, large=kind)]
-    assert all(geometry.held(case.sizes) <= MOST_HELD for case in large)
+    assert all(geometry.held(case.sizes) <= MOST_DRAWN for case in large)
     assert all(max(case.sizes[name] for case in large) == 131_072 for name in ("m", "k1", "n"))
     assert any(min(case.sizes[name] for name in ("m", "k1", "n")) >= 128 for case in large)
 
@@ -111,7 +111,7 @@ def test_bits_are_the_same_everywhere():
         for change in CHANGES:
             text = f"kg1:product:{dtype}:m=5,k1=9,n=2:a.values={change}:seed=7"
             digest.update(b"".join(each.tobytes() for each in build(text, op=product).arrays))
-    assert digest.hexdigest()[:16] == "51f5e0e762d785a1"
+    assert digest.hexdigest()[:16] == "81ab5cbd923e43d5"
 
 
 def test_inputs_hold_what_they_declare():

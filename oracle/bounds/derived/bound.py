@@ -30,7 +30,7 @@ class Derived(Bound):
         call: Call,
         outputs: int,
         library: Literal["numpy", "torch"] = "numpy",
-        coarsenings: Mapping[str, Callable[[Call], dict[str, Array]]] | None = None,
+        coarsenings: Mapping[str, tuple[str, Callable[[Call], Array]]] | None = None,
     ) -> None:
         super().__init__(call, outputs)
         self.library, self._coarsenings = library, coarsenings or {}
@@ -55,14 +55,21 @@ class Derived(Bound):
             confidence = sqrt(2 * log(2 * _SUMS * max(self.outputs, 1) / FALSE_ALARM) / 3)
             with using(Arithmetic(contract, self.storage, confidence)):
                 self._runs[contract] = self._checked(self._run(contract))
+            self._coarsen(
+                dict(zip((each.name for each in self.call.outputs), self._runs[contract], strict=True)),
+                contract,
+            )
         return self._runs[contract]
+
+    def _coarsen(self, tensors: Mapping[str, Any], contract: Contract) -> None:
+        for key, (name, moved) in self._coarsenings.items():
+            if key in {"", *contract} and name in tensors:
+                _loosen(tensors[name], moved(self.call))
 
     def _run(self, contract: Contract) -> Any:
         call = self.call
         operands = {name: _operand(array, contract) for name, array in call.arrays.items()}
-        for coarsening in (each for name, each in self._coarsenings.items() if name in contract):
-            for name, moved in coarsening(call).items():
-                _loosen(operands[name], moved)
+        self._coarsen(operands, contract)
         positional = [operands.pop(name) for name in call.operation.positional]
         try:
             if self.library == "numpy":
