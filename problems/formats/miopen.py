@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..axis import Axis, check_range
+from ..axis import Axis, check_range, make_axes
 from ..errors import ProblemError
 from ..layers import Conv, Pool
 from ..workload import Workload
@@ -162,10 +162,11 @@ def _pooling(flags: Flags, dtype: str) -> list[Workload]:
         strides = order.split("x")
         layout = "channels_first" if strides[-1] == "1" else "channels_last" if strides[1] == "1" else None
     pad_mode = _choice(flags, "pad_mode", "default", "same", "valid")
-    axes = []
+    axes: list[Axis] = []
     for size, letter in zip(shape[2:], "dhw"[2 - len(shape) :], strict=True):
         kernel, stride, pad = (_number(flags, f"{name}_{letter}") for name in ("win", "pool_stride", "pad"))
-        axes.append(_axis(size, kernel, stride, pad, 1, pad_mode))
+        # Unlike conv, `same` fixes the output size here, so an odd pad's extra element goes at the end.
+        axes += make_axes([size], kernel, stride, pad if pad_mode == "default" else pad_mode, 1)
     mode = _choice(flags, "mode", "max", "avg", "avg_in")
     op = "max_pool" if mode == "max" else "avg_pool"
     options: tuple[tuple[str, Any], ...] = () if mode == "max" else (("count_include_pad", mode == "avg_in"),)

@@ -254,3 +254,23 @@ def test_a_damaged_log_gives_problems_or_a_clear_error(text, start, length, repl
     with contextlib.suppress(ProblemError):
         found = read_workloads(text[:start] + replacement + text[start + length :])
         assert found.workloads or found.skipped
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "padding", "output"),
+    [
+        (9, 2, 2, (0, 1), 5),
+        (8, 3, 2, (0, 1), 4),
+        (6, 4, 1, (1, 2), 6),
+        (7, 3, 2, (1, 1), 4),
+        (8, 1, 3, (0, 0), 3),
+    ],
+)
+def test_miopen_same_pooling_rounds_the_output_up(size, kernel, stride, padding, output):
+    problem = only(f"MIOpenDriver pool -W 1x2x{size}x5 -y {kernel} -v {stride} -p 2 -z same -F 1").problem
+    assert (problem.padding[0], problem.output_size) == (padding, (output, 5))
+
+
+def test_miopen_other_pad_modes():
+    assert only("MIOpenDriver pool -W 1x2x9x9 -y 2 -v 2 -p 1 -z valid -F 1").problem.output_size == (4, 7)
+    assert only("MIOpenDriver conv -H 9 -W 9 -y 2 -u 2 -z same -F 1").problem.output_size == (4, 9)
