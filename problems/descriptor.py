@@ -45,6 +45,28 @@ def format_descriptor(problem: Problem | Sized) -> str:
     return "_".join([head, *map(_format_axis, problem.axes, "dhw"[-problem.rank :])])
 
 
+def looks_transposed(text: str) -> bool:
+    """Whether an output size suits a deconvolution, and a convolution only by windows of pure padding."""
+    try:
+        fields, _ = _read_fields(text)
+        axes = _spatial_fields(fields).values()
+    except ProblemError:
+        return False  # parse_descriptor says what is wrong
+    return "oc" in fields and any(map(_is_upsampled, axes))
+
+
+def _is_upsampled(fields: dict[str, int]) -> bool:
+    if "e" in fields or not fields.keys() >= {"i", "o", "k"} or fields["o"] <= fields["i"]:
+        return False
+    size, output, stride = fields["i"], fields["o"], fields.get("s", 1)
+    extent = (fields["k"] - 1) * (fields.get("d", 0) + 1) + 1
+    padding, cropping = (output - 1) * stride + extent - size, (size - 1) * stride + extent - output
+    after = padding - fields.get("p", padding // 2)
+    if after < extent or ("p" in fields and after <= fields["p"]):
+        return False  # every window reaches the input, or the stated pad explains the size
+    return cropping - fields.get("p", 0) > -stride  # a deconvolution may add less than a stride at the end
+
+
 def _format_axis(axis: Axis, letter: str) -> str:
     fields = {"i": axis.size, "o": axis.output, "k": axis.kernel}
     if axis.stride != 1:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import ProblemError
@@ -39,7 +40,7 @@ class _Includer:
             if word.startswith("--batch="):
                 with located(text.place(line)):
                     included = self.include(unquoted(word.removeprefix("--batch=")), parents)
-                yield from self.expand(included, parents)
+                yield from self.expand(replace(included, included_by=text), parents)
             else:
                 yield text, line, word
 

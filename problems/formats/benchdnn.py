@@ -10,6 +10,7 @@ from ..errors import ProblemError
 from ..layers import Conv, Linear, Pool, Problem
 from ..limits import MAX_LIST_ENTRIES
 from .batch_file import PROGRAM, unquoted, words_with_includes
+from .deconvolution import Deconvolutions
 from .onednn_terms import Primitive
 from .problem_list import Collector, Unsupported, located
 from .text import Text, integer
@@ -52,9 +53,13 @@ _VALUES = {
 
 
 def read(text: Text, found: Collector) -> None:
-    for place, descriptor, driver, settings in _runs(text):
-        with located(place), found.skipping(descriptor):
-            if driver and driver not in _DRIVERS:
+    runs = _runs(text)
+    deconvolutions = Deconvolutions((source, word) for source, _, word, driver, _ in runs if not driver)
+    for source, line, descriptor, driver, settings in runs:
+        with located(source.place(line)), found.skipping(descriptor):
+            if not driver:
+                deconvolutions.refuse(source, descriptor)
+            elif driver not in _DRIVERS:
                 raise Unsupported(f"benchdnn --{driver}")
             problem, name = parse_descriptor(descriptor, _DRIVERS.get(driver))
             for values in product(*settings.values()):
@@ -63,7 +68,7 @@ def read(text: Text, found: Collector) -> None:
                     _add(found, problem, name, descriptor, chosen)
 
 
-def _runs(text: Text) -> list[tuple[str, str, str, Settings]]:
+def _runs(text: Text) -> list[tuple[Text, int, str, str, Settings]]:
     """Each descriptor with the settings in force. Nothing is multiplied out until the total is known."""
     runs = []
     settings: Settings = {}
@@ -74,7 +79,7 @@ def _runs(text: Text) -> list[tuple[str, str, str, Settings]]:
         elif word == "--reset":
             settings = {}
         elif not word.startswith("-"):
-            runs.append((source.place(line), word, driver, settings))
+            runs.append((source, line, word, driver, settings))
             total += prod(map(len, settings.values()))
             if total > MAX_LIST_ENTRIES:
                 raise ProblemError(

@@ -17,6 +17,7 @@ _LINE = re.compile(r"(?!\Z)([^\r\n]*)\r?\n?")  # io.StringIO would copy the text
 class Text:
     content: str
     path: Path | None = None  # None: typed on the command line
+    included_by: "Text | None" = None
 
     @property
     def name(self) -> str:
