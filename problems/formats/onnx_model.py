@@ -1,7 +1,8 @@
 """The convolution, pooling and Gemm layers of an ONNX model."""
 
 import re
-from collections import ChainMap
+from contextlib import suppress
+from copy import deepcopy
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from ..errors import ProblemError
 from ..layers import Conv, Linear, Pool, Shape, image_shape
 from ..limits import MAX_MODEL_BYTES
 from ..workload import Workload
+from .onnx_graph import Scope, forget_shapes, nodes
 from .problem_list import Collector, Unsupported, located
 from .text import read_bytes
 
@@ -33,10 +35,14 @@ def read(path: Path, found: Collector) -> None:
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
         _fix_batch(model.graph, found.batch_size or _DEFAULT_BATCH)
-        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        model = _with_shapes(model)
     except Exception as error:  # protobuf and onnx share no base class
         raise ProblemError(f"{path} is not a valid ONNX model: {error}") from None
-    _read_graph(model.graph, ChainMap(), ChainMap(), path, found)
+    for scope, position, node in nodes(model.graph):
+        if _RELATIVE.search(node.op_type):
+            place = f"{path}, {node.op_type} node {node.name or position}"
+            with located(place), found.skipping((scope.graph.name, position)):
+                found.add([_Layer(node, scope).workload()])
 
 
 def _fix_batch(graph: Any, batch: int) -> None:
@@ -52,41 +58,59 @@ def _fix_batch(graph: Any, batch: int) -> None:
                 dim.dim_value = batch
 
 
-def _read_graph(
-    graph: Any, tensors: ChainMap[str, Any], constants: ChainMap[str, Any], path: Path, found: Collector
-) -> None:
-    tensors, constants = tensors.new_child(), constants.new_child()
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        tensor = value.type.tensor_type
-        if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
-            tensors[value.name] = tuple(dim.dim_value for dim in tensor.shape.dim), tensor.elem_type
-    for constant in graph.initializer:
-        tensors[constant.name], constants[constant.name] = (
-            (tuple(constant.dims), constant.data_type),
-            constant,
-        )
-    for position, node in enumerate(graph.node):
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _read_graph(attribute.g, tensors, constants, path, found)
-            elif node.op_type == "Constant" and attribute.HasField("t"):
-                constants[node.output[0]] = attribute.t
-        if _RELATIVE.search(node.op_type):
-            place = f"{path}, {node.op_type} node {node.name or position}"
-            with located(place), found.skipping((graph.name, position)):
-                found.add([_Layer(node, tensors, constants).workload()])
+def _with_shapes(model: Any) -> Any:
+    """Before opset 22, inference counts a ceil_mode window that starts past the input. Runtimes drop it.
+
+    Such a pool is given plain padding while the sizes after it are inferred again.
+    """
+    from onnx.helper import make_attribute
+    from onnx.shape_inference import infer_shapes
+
+    originals: dict[int, Any] = {}
+    while True:
+        model = infer_shapes(model, data_prop=True)
+        for index, (scope, _, node) in enumerate(nodes(model.graph)):
+            if index not in originals and (axes := _misjudged_axes(node, scope)):
+                break
+        else:
+            break
+        originals[index] = deepcopy(node)
+        ends = [max((a.output - 1) * a.stride + a.extent - a.size - a.before, 0) for a in axes]
+        for position in reversed(range(len(node.attribute))):
+            if node.attribute[position].name in ("ceil_mode", "auto_pad", "pads"):
+                del node.attribute[position]
+        node.attribute.append(make_attribute("pads", [axis.before for axis in axes] + ends))
+        forget_shapes(model.graph, set(filter(None, node.output)))
+    for index, (_, _, node) in enumerate(nodes(model.graph) if originals else ()):
+        if index in originals:
+            node.CopyFrom(originals[index])
+    return model
+
+
+def _misjudged_axes(node: Any, scope: Scope) -> tuple[Axis, ...]:
+    """The axes of a ceil_mode pool whose result has another size in the graph. Of any other node, none."""
+    if node.op_type in ("MaxPool", "AveragePool", "LpPool") and node.domain in ("", "ai.onnx"):
+        layer = _Layer(node, scope)
+        if layer.attributes.get("ceil_mode") and node.output and node.output[0] in scope.tensors:
+            with suppress(ProblemError, Unsupported):  # reported when the layer is read
+                axes = layer.axes(layer.attributes.get("kernel_shape", ()))
+                if scope.tensors[node.output[0]][0][2:] != tuple(axis.output for axis in axes):
+                    return axes
+    return ()
 
 
 class _Layer:
-    def __init__(self, node: Any, tensors: ChainMap[str, Any], constants: ChainMap[str, Any]) -> None:
+    def __init__(self, node: Any, scope: Scope) -> None:
         from onnx.helper import get_attribute_value
 
-        self.node, self.tensors, self.constants = node, tensors, constants
+        self.node, self.scope = node, scope
         self.attributes = {attribute.name: get_attribute_value(attribute) for attribute in node.attribute}
 
     def workload(self) -> Workload:
         kind = self.node.op_type
         if self.node.domain in ("", "ai.onnx"):
+            if kind == "Conv" and (weights := self._dequantiser(1)):
+                return self._qdq_conv(weights)
             if kind == "Conv":
                 return self._workload(self._conv(1), "conv", bias=self._has(2))
             if kind in ("ConvInteger", "QLinearConv"):
@@ -107,25 +131,28 @@ class _Layer:
     def _has(self, position: int) -> bool:
         return position < len(self.node.input) and bool(self.node.input[position])
 
+    def _dequantiser(self, position: int) -> "_Layer | None":
+        node = self.scope.dequantisers.get(self.node.input[position]) if self._has(position) else None
+        return None if node is None else _Layer(node, self.scope)
+
     def _tensor(self, position: int) -> tuple[Shape, int]:
         if not self._has(position):
             raise ProblemError(f"input {position} is missing")
-        if self.node.input[position] not in self.tensors:
+        if self.node.input[position] not in self.scope.tensors:
             raise Unsupported("ONNX layer of unknown size; export the model with fixed input sizes")
-        shape, dtype = self.tensors[self.node.input[position]]
-        return shape, dtype
+        return self.scope.tensors[self.node.input[position]]
 
     def _zero_points(self, position: int) -> list[int]:
         from onnx.numpy_helper import to_array
 
         if not self._has(position):
             return [0]
-        constant = self.constants.get(self.node.input[position])
+        constant = self.scope.constants.get(self.node.input[position])
         if constant is None or constant.external_data:
             raise Unsupported("a zero point that is not stored in the model")
         return [int(value) for value in to_array(constant).flat] or [0]
 
-    def _axes(self, kernel: Shape) -> tuple[Axis, ...]:
+    def axes(self, kernel: Shape) -> tuple[Axis, ...]:
         shape, get = self._tensor(0)[0], self.attributes.get
         if len(shape) > 5:
             raise Unsupported("more than 3 spatial axes")
@@ -141,7 +168,7 @@ class _Layer:
 
     def _conv(self, weights: int) -> Conv:
         x_shape, w_shape = self._tensor(0)[0], self._tensor(weights)[0]
-        padding = [(axis.before, axis.after) for axis in self._axes(w_shape[2:])]
+        padding = [(axis.before, axis.after) for axis in self.axes(w_shape[2:])]
         get = self.attributes.get
         return Conv.forward(
             x_shape, w_shape, get("strides", 1), padding, get("dilations", 1), get("group", 1)
@@ -159,9 +186,63 @@ class _Layer:
             options["out_dtype"] = _DTYPES.get(self._tensor(7)[1])
         return self._workload(self._conv(weights), "conv_int8", **options)
 
+    def _qdq_conv(self, w: "_Layer") -> Workload:
+        """A Conv between DequantizeLinear and QuantizeLinear nodes stands for one integer convolution."""
+        if (x := self._dequantiser(0)) is None:
+            raise Unsupported("quantised weights with a float input")
+        problem, dtype = self._conv(1), x._eight_bit_type(x._tensor(0)[1])
+        if w._eight_bit_type(w._tensor(0)[1]) != "s8" or any(w._zero_points(2)):
+            raise Unsupported("unsigned weights, or zero points on the weights")
+        is_direct = w.node.output[0] == self.node.input[1]  # or else the axis may have moved
+        per_channel = is_direct and w.attributes.get("axis", 1) in (0, -len(problem.w_shape))
+        if not (w._has_one_scale() or (per_channel and not w.attributes.get("block_size"))):
+            raise Unsupported("scales that do not fold into one for each output channel")
+        options = self._qdq_result() | {
+            "bias": self._has(2),
+            "scale": "common" if w._has_one_scale() else "per_channel",
+            "x_zero_point": x._common_zero_point(),
+        }
+        fixed = tuple(sorted(options.items()))
+        return Workload(problem, "conv_int8", dtype, "channels_first", fixed, self.node.name)
+
+    def _qdq_result(self) -> dict[str, Any]:
+        relus = self.scope.only_readers(self.node, "Relu")
+        quantisers = self.scope.only_readers(relus[0] if len(relus) == 1 else self.node, "QuantizeLinear")
+        results = {_Layer(node, self.scope)._quantised_result() for node in quantisers}
+        if len(results) == 1:
+            ((dtype, zero_point),) = results
+            return {"out_dtype": dtype, "y_zero_point": zero_point} | (
+                {"activation": "relu"} if relus else {}
+            )
+        if _DTYPES.get(self._tensor(0)[1]) != "f32":
+            raise Unsupported("an integer convolution whose result is a float other than f32")
+        return {"out_dtype": "f32"}
+
+    def _quantised_result(self) -> tuple[str, int]:
+        code = self._tensor(2)[1] if self._has(2) else self.attributes.get("output_dtype")
+        return self._eight_bit_type(code) if code else "u8", self._common_zero_point()
+
+    def _eight_bit_type(self, code: int) -> str:
+        if _DTYPES.get(code) not in ("u8", "s8"):
+            raise Unsupported(f"ONNX {self.node.op_type} on a data type that conv_int8 lacks")
+        return _DTYPES[code]
+
+    def _has_one_scale(self) -> bool:
+        return prod(self._tensor(1)[0]) == 1
+
+    def _common_zero_point(self) -> int:
+        if not self._has_one_scale():
+            raise Unsupported("several scales for the input or the result of a convolution")
+        return self._zero_points(2)[0]
+
     def _pooling(self) -> Workload:
         shape, kind = self._tensor(0)[0], self.node.op_type
-        axes = self._axes(shape[2:] if kind.startswith("Global") else self.attributes.get("kernel_shape", ()))
+        # A maximum commutes with dequantising, so it runs on the integers even if nothing quantises it again.
+        if self._dequantiser(0) and (
+            kind == "MaxPool" or self.scope.only_readers(self.node, "QuantizeLinear")
+        ):
+            raise Unsupported(f"ONNX {kind} on quantised data")
+        axes = self.axes(shape[2:] if kind.startswith("Global") else self.attributes.get("kernel_shape", ()))
         problem = Pool(shape[0], shape[1], axes)
         if "Max" in kind:
             return self._workload(problem, "max_pool")
@@ -172,6 +253,8 @@ class _Layer:
         )
 
     def _gemm(self) -> Workload:
+        if self._dequantiser(1):
+            raise Unsupported("ONNX Gemm on quantised data")
         get, x_shape, w_shape = self.attributes.get, self._tensor(0)[0], self._tensor(1)[0]
         if get("alpha", 1) != 1 or (self._has(2) and get("beta", 1) != 1):
             raise Unsupported("Gemm with alpha or beta other than 1")

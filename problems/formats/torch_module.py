@@ -3,14 +3,21 @@
 import re
 from math import prod
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ..layers import Conv, Linear, Pool, Problem
 from ..workload import Workload
 from .problem_list import Collector, ProblemList, Unsupported
 
 _DTYPES = {"torch.float32": "f32", "torch.bfloat16": "bf16", "torch.float16": "f16"}
-_CALL = re.compile(r"((?:adaptive_)?(?:max|avg)_pool|conv)([123])d(?:_with_indices)?|linear")
-_RELATIVE = re.compile(r"conv(_|olution)|pool|attention_forward|bilinear$")
+_CALL = re.compile(r"((?:adaptive_)?(?:max|avg)_pool|conv)([123])d(?:_with_indices)?|linear|addmm_?")
+# Whatever else convolves, pools or multiplies matrices is counted, so that no layer goes missing unseen.
+_RELATIVE = re.compile(
+    r"conv(_|olution|[123]d)|pool|attention|transformer|matmul|gem[mv]|lstm|(^|_)(bi|tri|q)?linear(_|$)"
+    r"|(^|_)(gru|rnn|einsum|inner|matrix_power|(tensor|vec|v)?dot|(add|baddb|addb|b|sp|hsp|s|sspadd)?m[mv])(_|$)"
+)
+_NO_LAYER = re.compile("prepack|unpack$|upsample")
+_DEQUANTISES = re.compile("dequantize|fake_quant")
 _PARAMETERS = {
     "conv": "input weight bias stride padding dilation groups",
     "max_pool": "input kernel_size stride padding dilation ceil_mode",
@@ -18,6 +25,7 @@ _PARAMETERS = {
     "adaptive_max_pool": "input output_size",
     "adaptive_avg_pool": "input output_size",
     "linear": "input weight bias",
+    "addmm": "input mat1 mat2",
 }
 _GRADIENTS = {
     "conv": ("conv_backward_data", "conv_backward_weights"),
@@ -33,20 +41,12 @@ def workloads_from_torch(
     import torch
 
     found = Collector(batch_size)
+    calls = _Calls(found, backward)
 
     class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             result = function(*args, **(kwargs or {}))
-            name = getattr(function, "__name__", "")
-            if call := _CALL.fullmatch(name):
-                kind = call[1] or "linear"
-                given = dict(zip(_PARAMETERS[kind].split(), args, strict=False)) | (kwargs or {})
-                output = result[0] if isinstance(result, tuple) else result
-                with found.skipping((name, given["input"].shape, output.shape)):
-                    found.add(_workloads(kind, int(call[2] or 0), given, output, backward))
-            elif _RELATIVE.search(name):
-                with found.skipping(tuple(getattr(argument, "shape", None) for argument in args)):
-                    raise Unsupported(f"torch's {name}")
+            calls.record(function, args, kwargs or {}, result)
             return result
 
     modes = {part: part.training for part in module.modules()}
@@ -62,6 +62,51 @@ def workloads_from_torch(
     )
 
 
+class _Calls:
+    def __init__(self, found: Collector, backward: bool) -> None:
+        self.found, self.backward = found, backward
+        self.dequantised: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+    def record(self, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        function = getattr(function, "overloadpacket", function)  # an exported graph calls conv2d.default
+        name = getattr(function, "__name__", "")
+        library = getattr(function, "_qualified_op_name", "aten::").partition("::")[0]
+        output = result[0] if isinstance(result, tuple | list) and result else result
+        if not hasattr(output, "dtype"):
+            return
+        operands = (*args, *kwargs.values())
+        is_view = name in ("t", "transpose", "permute", "reshape", "view", "contiguous", "to")
+        if _DEQUANTISES.search(name) or (is_view and args and id(args[0]) in self.dequantised):
+            self.dequantised[id(output)] = output
+        call = _CALL.fullmatch(name) if library == "aten" else None  # other libraries take other arguments
+        if not call and (not _RELATIVE.search(name) or _NO_LAYER.search(name)):
+            return
+        with self.found.skipping((name, *(getattr(each, "shape", None) for each in (*operands, output)))):
+            if not call:
+                raise Unsupported(f"torch's {name}" if library == "aten" else f"torch's {library}::{name}")
+            kind = call[1] or name.rstrip("_")
+            given = dict(zip(_PARAMETERS[kind].split(), args, strict=False)) | kwargs
+            if self._is_quantised(given.get("mat2" if kind == "addmm" else "weight")):
+                raise Unsupported(f"torch's {name} with quantised weights")
+            self.found.add(_workloads(kind, int(call[2] or 0), given, output, self.backward))
+
+    def _is_quantised(self, weight: Any) -> bool:
+        """Both kinds report a float type: dequantised weights, and a quantising library's own tensors."""
+        kind = f"{type(weight).__module__}.{type(weight).__name__}".lower()
+        return id(weight) in self.dequantised or "quant" in kind
+
+
+def _addmm(given: dict[str, Any], dtype: str) -> Workload:
+    if given.get("alpha", 1) != 1 or given.get("beta", 1) != 1:
+        raise Unsupported("addmm with alpha or beta other than 1")
+    (rows, inputs), outputs, added = given["mat1"].shape, given["mat2"].shape[1], tuple(given["input"].shape)
+    is_bias = added in ((outputs,), (1, outputs))
+    if not is_bias and added != (rows, outputs):
+        raise Unsupported("addmm that adds one value, or one for each row")
+    options = (("bias", True),) if is_bias else (("add", "full"), ("bias", False))
+    return Workload(Linear(rows, inputs, outputs), "linear", dtype, None, options)
+
+
 def _workloads(kind: str, rank: int, given: dict[str, Any], output: Any, backward: bool) -> list[Workload]:
     x, op = given["input"], kind.removeprefix("adaptive_")
     dtype = _DTYPES.get(str(output.dtype))  # the output's, which shows what autocast chose
@@ -69,6 +114,8 @@ def _workloads(kind: str, rank: int, given: dict[str, Any], output: Any, backwar
         raise Unsupported(f"data type {output.dtype}")
     if given.get("divisor_override") is not None:
         raise Unsupported("average pooling with divisor_override")
+    if kind == "addmm":
+        return [_addmm(given, dtype)]
     has_bias = given.get("bias") is not None
     if kind == "linear":
         linear = Linear(prod(x.shape[:-1]), x.shape[-1], prod(given["weight"].shape[:-1]))

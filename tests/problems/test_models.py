@@ -15,8 +15,9 @@ def layers(found):
 def save_model(tmp_path):
     onnx, parser = pytest.importorskip("onnx"), pytest.importorskip("onnx.parser")
 
-    def save(x, body, **constants):
-        model = parser.parse_model(f'<ir_version: 10, opset_import: ["": 22]> net ({x} x) => () {{{body}}}')
+    def save(x, body, opset=22, results="", **constants):
+        header = f'<ir_version: 10, opset_import: ["": {opset}]>'
+        model = parser.parse_model(f"{header} net ({x} x) => ({results}) {{{body}}}")
         model.graph.initializer.extend(
             onnx.numpy_helper.from_array(array, name) for name, array in constants.items()
         )
@@ -121,3 +122,184 @@ def test_torch_modules_and_functional_calls():
     assert (found.workloads[0].layout, found.skipped) == ("channels_last", {"torch's conv_transpose2d": 1})
     assert (net.stem[1].training, net.stem[1].num_batches_tracked) == (True, 0)
     assert len(workloads_from_torch(net, x, backward=True).workloads) == 4 + 3 + 2
+
+
+QDQ = {
+    "one": np.float32(1),
+    "x_zero": np.uint8(7),
+    "y_zero": np.int8(-3),
+    "wide": np.int16(0),
+    "wq": zeros(4, 4, 2, dtype=np.int8),
+    "unsigned": zeros(4, 4, 2, dtype=np.uint8),
+    "floats": zeros(4, 4, 2),
+    "matrix": zeros(20, 3, dtype=np.int8),
+    "scales": zeros(4) + 1,
+}
+INPUT = "q = QuantizeLinear (x, one, x_zero) d = DequantizeLinear (q, one, x_zero) "
+CONV = "w = DequantizeLinear (wq, one) c = Conv (d, w) "
+REQUANTISED = {"out_dtype": "s8", "y_zero_point": -3}
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        (CONV + "y = QuantizeLinear (c, one, y_zero)", REQUANTISED),
+        (CONV + "y = QuantizeLinear (c, one)", {"out_dtype": "u8", "y_zero_point": 0}),
+        (CONV + "r = Relu (c) y = QuantizeLinear (r, one, y_zero)", REQUANTISED | {"activation": "relu"}),
+        (CONV + "y = QuantizeLinear (c, one, y_zero) z = Add (c, c)", {"out_dtype": "f32"}),
+        (
+            "w = DequantizeLinear <axis = 0> (wq, scales) e = Identity (d) c = Conv (e, w, scales)",
+            {"out_dtype": "f32", "scale": "per_channel", "bias": True},
+        ),
+        (
+            "v = QuantizeLinear <output_dtype = 3> (floats, one) "
+            "w = DequantizeLinear (v, one) c = Conv (d, w)",
+            {"out_dtype": "f32"},
+        ),
+    ],
+)
+def test_onnx_qdq_conv_is_int8(save_model, body, options):
+    found = read_workloads(save_model("float[1, 4, 5]", INPUT + body, **QDQ))
+    expected = {"bias": False, "scale": "common", "x_zero_point": 7} | options
+    assert layers(found) == [("conv_int8", Conv.forward((1, 4, 5), (4, 4, 2)), expected)]
+    assert (found.workloads[0].dtype, found.skipped) == ("u8", {})
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("w = DequantizeLinear (wq, one) c = Conv (x, w)", "float input"),
+        ("w = DequantizeLinear (unsigned, one) c = Conv (d, w)", "unsigned weights"),
+        ("w = DequantizeLinear (wq, one, y_zero) c = Conv (d, w)", "zero points on the weights"),
+        ("w = DequantizeLinear (wq, scales) c = Conv (d, w)", "do not fold"),
+        (CONV + "y = QuantizeLinear (c, scales)", "several scales"),
+        (CONV + "y = QuantizeLinear (c, one, wide)", "data type"),
+        ("y = MaxPool <kernel_shape = [2]> (d)", "MaxPool on quantised"),
+        ("p = GlobalAveragePool (d) y = QuantizeLinear (p, one)", "GlobalAveragePool on quantised"),
+        ("f = Flatten (d) w = DequantizeLinear (matrix, one) y = Gemm (f, w)", "Gemm on quantised"),
+    ],
+)
+def test_onnx_qdq_layers_that_have_no_primitive_are_named_skips(save_model, body, reason):
+    found = read_workloads(save_model("float[1, 4, 5]", INPUT + body, **QDQ))
+    ((name, count),) = found.skipped.items()
+    assert (found.workloads, count) == ([], 1)
+    assert reason in name
+
+
+def test_onnx_float_layer_after_a_quantised_one_stays_float(save_model):
+    (layer,) = read_workloads(save_model("float[1, 4, 5]", INPUT + "c = Conv (d, floats)", **QDQ)).workloads
+    assert (layer.op, layer.dtype) == ("conv", "f32")
+
+
+CEIL = "<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>"
+
+
+@pytest.mark.parametrize("opset", [11, 17, 22])
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("stated", ["", "float[1, 1, 6] r"])
+def test_onnx_ceil_mode_gives_later_layers_the_true_size(save_model, opset, kind, stated):
+    body = f"p = {kind} {CEIL} (x) r = Relu (p) q = {kind} {CEIL} (r) y = Conv (q, w)"
+    if opset == 22:
+        stated = stated.replace("6", "5")
+    found = read_workloads(save_model("float[1, 1, 9]", body, opset, stated, w=zeros(1, 1, 1)))
+    assert [entry.problem for entry in found.workloads] == [
+        Pool.forward((1, 1, 9), 2, padding=1, ceil_mode=True),
+        Pool.forward((1, 1, 5), 2, padding=1, ceil_mode=True),
+        Conv.forward((1, 1, 3), (1, 1, 1)),
+    ]
+
+
+def test_onnx_ceil_mode_in_a_branch(save_model):
+    branch = f"g () => (float[1, 1, 6] p) {{ p = MaxPool {CEIL} (x) }}"
+    body = f"b = If <then_branch = {branch}, else_branch = {branch}> (flag) y = Conv (b, w)"
+    found = read_workloads(save_model("float[1, 1, 9]", body, 17, w=zeros(1, 1, 1), flag=np.bool_(True)))
+    assert found.workloads[-1].problem.x_shape == (1, 1, 5)
+
+
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize(
+    "padding", ["pads = [1, 1]", "pads = [0, 1]", 'auto_pad = "VALID"', 'auto_pad = "SAME_UPPER"']
+)
+def test_onnx_ceil_mode_agrees_with_onnxruntime(save_model, kind, padding):
+    runtime = pytest.importorskip("onnxruntime")
+    body = f"p = {kind} <kernel_shape = [2], strides = [3], {padding}, ceil_mode = 1> (x) y = Conv (p, w)"
+    for size in (7, 8) if "SAME" in padding else (6, 7, 8):
+        path = save_model(f"float[1, 1, {size}]", body, 19, "float[1, 1, W] y", w=zeros(1, 1, 1))
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = 1
+        (y,) = runtime.InferenceSession(path, options).run(None, {"x": zeros(1, 1, size)})
+        assert read_workloads(path).workloads[-1].problem.y_shape == y.shape
+
+
+def record(function, *inputs):
+    torch = pytest.importorskip("torch")
+
+    class Call(torch.nn.Module):
+        def forward(self, *given):
+            return function(torch, *given)
+
+    return workloads_from_torch(Call(), *(torch.ones(shape) for shape in inputs))
+
+
+@pytest.mark.parametrize(
+    ("call", "added", "options"),
+    [
+        (lambda torch, b, x, w: torch.addmm(b, x, w), (5,), {"bias": True}),
+        (lambda torch, b, x, w: b.addmm(mat1=x, mat2=w), (1, 5), {"bias": True}),
+        (lambda torch, b, x, w: b.addmm_(x, w), (2, 5), {"bias": False, "add": "full"}),
+        (lambda torch, b, x, w: torch.ops.aten.addmm.default(b, x, w), (5,), {"bias": True}),
+        (lambda torch, b, x, w: torch.ops.aten.linear.default(x, w.T, b), (5,), {"bias": True}),
+    ],
+)
+def test_torch_addmm_is_a_linear_layer(call, added, options):
+    found = record(call, added, (2, 3), (3, 5))
+    assert (layers(found), found.skipped) == ([("linear", Linear(2, 3, 5), options)], {})
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (lambda torch, x: x @ x, "matmul"),
+        (lambda torch, x: x.mm(x), "mm"),
+        (lambda torch, x: torch.baddbmm(x, x[None], x[None]), "baddbmm"),
+        (lambda torch, x: torch.einsum("ij,jk", x, x), "einsum"),
+        (lambda torch, x: torch.tensordot(x, x), "tensordot"),
+        (lambda torch, x: torch.addmm(x, x, x, alpha=2), "alpha"),
+        (lambda torch, x: torch.addmm(x[:, :1], x, x), "each row"),
+        (lambda torch, x: torch.nn.functional.scaled_dot_product_attention(x, x, x), "attention"),
+        (lambda torch, x: torch.nn.LSTM(4, 4)(x), "lstm"),
+        (lambda torch, x: torch.nn.GRUCell(4, 4)(x), "gru_cell"),
+        (
+            lambda torch, x: torch.nn.functional.linear(
+                x, torch.fake_quantize_per_tensor_affine(x, 1.0, 0, -8, 7)
+            ),
+            "quantised weights",
+        ),
+    ],
+)
+def test_torch_other_products_are_counted(call, reason):
+    found = record(call, (4, 4))
+    ((name, count),) = found.skipped.items()
+    assert (found.workloads, count) == ([], 1)
+    assert reason in name
+
+
+@pytest.mark.filterwarnings("ignore")  # torch deprecates its quantised tensors
+def test_torch_quantised_layers_are_counted():
+    torch = pytest.importorskip("torch")
+    static, fused = torch.ao.nn.quantized, torch.ao.nn.intrinsic.quantized
+    net = torch.nn.Sequential(
+        static.Quantize(1.0, 0, torch.quint8),
+        static.Conv2d(2, 3, 1),
+        fused.ConvReLU2d(3, 4, 1),
+        static.Linear(5, 6),
+        static.DeQuantize(),
+        static.dynamic.Linear(6, 7),
+        static.dynamic.Linear(7, 8),
+        torch.nn.Upsample(scale_factor=2, mode="bilinear"),
+        torch.nn.Linear(16, 2),
+    )
+    found = workloads_from_torch(net, torch.ones(1, 2, 5, 5))
+    assert layers(found) == [("linear", Linear(40, 16, 2), {"bias": True})]
+    counts = {"conv2d": 1, "conv2d_relu": 1, "linear": 1, "linear_dynamic": 2}
+    assert found.skipped == {f"torch's quantized::{name}": count for name, count in counts.items()}
