@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from ..model.capability import Capability
 from ..model.case import Case
 from ..model.choices import Choices
+from ..model.geometry import work
 from .grammar import redrawn
 
 _MOST_CASES = 40  # on one compilation
 _CHANGES = ("placement", "layout", "sizes", "options")  # each is free for some compilers, and not for others
 _STEP = 16  # compilers specialise on whether a size is 1 or a multiple of this
 _CHANGED_PERCENT = 40
+_SMALL_WORK = 10**6  # up to which a problem may grow
 
 
 @dataclass
@@ -41,7 +43,8 @@ class Variations:
             sizes = {key: size for key, size in case.sizes.items() if size > 1 and op.geometry.dimension(key)}
             for key in [choose.pick([*sizes])] if sizes else ():
                 step = _STEP * choose.between(1, 4)
-                case = case.resized({key: sizes[key] + (-step if sizes[key] > step + 1 else _STEP)})
+                other = case.resized({key: sizes[key] + (-step if sizes[key] > step + 1 else _STEP)})
+                case = other if work(other.problem) <= max(work(case.problem), _SMALL_WORK) else case
         elif self._change == "options":
             names = [
                 each.name for each in op.options if each.name in capability.named - op.tensors.keys()
