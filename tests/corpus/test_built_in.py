@@ -306,3 +306,8 @@ def test_blind_queries_do_not_excuse_a_zero_gradient():
         assert_correct(
             (dq, 0 * dk, dv), "attention_backward", dy, q, k, k, contract="blind_queries", **options
         )
+
+
+def test_a_probability_may_round_up_to_the_least_subnormal_in_two_steps():
+    settings = "axis0=6,axis1=2,axis2=2,classes=14:dy.values=plus1e5:logits.values=x32:seed=36222"
+    assert verdict(RIGHT_KERNELS["in_order"], f"kg1:cross_entropy_backward:f32:{settings}") is None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ....problems import Array
-from ..rounding import SMALLEST_NORMAL, U
+from ..rounding import SMALLEST_NORMAL, SMALLEST_SUBNORMAL, U
 from .arithmetic import current
 from .results import finite_size, step
 from .uncertain import RULES, Uncertain, between, rule, seen_dtype
@@ -51,8 +51,11 @@ class Monotonic:
         value, radius = (least, np.zeros(x.shape)) if low is high else between(least, self.function(high))
         size = np.abs(value) + radius
         relative = 2 * U * self.ulps + _APPROXIMATE * (self.contract in arithmetic.contract)
-        # Most exponentials flush what is not normal.
-        radius = radius + relative * size + np.minimum(size, SMALLEST_NORMAL if self.moves else 0)
+        radius = radius + relative * size
+        if self.moves:
+            # Most exponentials flush what is not normal. One that is taken as a quotient rounds twice, and
+            # so may turn a quarter of the least subnormal into a whole one.
+            radius = radius + np.minimum(size, SMALLEST_NORMAL) + np.minimum(2 * size, SMALLEST_SUBNORMAL)
         if self.absolute:
             radius = radius + self.absolute * np.isfinite(x.value)
         return step(self.function, (x,), value, radius, seen_dtype(x))
