@@ -42,7 +42,7 @@ def draw_case(
         draft |= {"data": kind, "special": None}
     elif large:
         draft["data"] = choose.pick(op.data.plain)
-    elif op.data.large and max(sizes.values(), default=0) > _LONG_AXIS and choose.chance(50):
+    elif op.data.large and max(sizes.values(), default=0) > _LONG_AXIS and choose.chance(75):
         draft["data"] = choose.pick(op.data.large)
     is_even = choose.chance(_EVEN_PERCENT)
     for name, setting in op.settings.items():

@@ -1,5 +1,6 @@
 """Softmax, log-softmax and cross-entropy over the last axis, and their gradients."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -27,8 +28,8 @@ def _masked(draw: Draw) -> None:
     """Each row starts or ends with -inf, often for all but its last few values or its first few."""
     x = _logits(draw)
     width = x.shape[-1]
-    kept = 1 + draw.stream.below(draw.stream.pick((width, min(width, 8))))
-    start = draw.stream.pick((0, width - kept, width - kept))
+    kept = 1 + draw.stream.below(draw.stream.pick((width, min(width, 8), min(width, 8))))
+    start = draw.stream.pick((0, *[width - kept] * 3))
     x[..., :start] = x[..., start + kept :] = -np.inf
     if "labels" in draw.arrays:
         draw.arrays["labels"] = start + draw.arrays["labels"] % kept
@@ -71,3 +72,15 @@ cross_entropy_backward = _declare(
     "..., ... classes, ..., lse: ... -> dlogits: ... classes",
     inputs=_DY | _LABELS | saved_inputs("cross_entropy"),
 )(reference.cross_entropy_backward)
+
+# Kernels cut a long row into blocks as long as 32,768, and only a masked row hides a whole one.
+for _each in (
+    softmax,
+    log_softmax,
+    cross_entropy,
+    softmax_backward,
+    log_softmax_backward,
+    cross_entropy_backward,
+):
+    _data = _each.operation.data
+    _each.operation = replace(_each.operation, data=replace(_data, large=(*_data.large, "masked", "masked")))

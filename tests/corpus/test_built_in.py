@@ -311,3 +311,13 @@ def test_blind_queries_do_not_excuse_a_zero_gradient():
 def test_a_probability_may_round_up_to_the_least_subnormal_in_two_steps():
     settings = "axis0=6,axis1=2,axis2=2,classes=14:dy.values=plus1e5:logits.values=x32:seed=36222"
     assert verdict(RIGHT_KERNELS["in_order"], f"kg1:cross_entropy_backward:f32:{settings}") is None
+
+
+@pytest.mark.parametrize("data", ["a.values=div4096", "data=positive:add.values=plus1e5"])
+def test_an_accumulator_may_start_from_the_addend(data):
+    trial = build(f"kg1:matmul:f32:m=4,k=200,n=4:add=1:alpha=0.5:{data}")
+    (a, b), total = trial.arrays, trial.options["add"].copy()
+    for k in range(200):
+        total += np.outer(a[:, k] * np.float32(0.5), b[k])
+    assert trial.judge(total) is None
+    assert trial.judge(total - a[:, :20] @ b[:20])

@@ -20,7 +20,7 @@ def derive(reference, operands, like, library="numpy", **options):
     """The outputs have the shapes and types of `like`."""
     names = tuple(f"x{place}" for place in range(len(operands)))
     outputs = [
-        SimpleNamespace(option="", shape=lambda _, y=y: y.shape, dtype=lambda _, y=y: y.dtype)
+        SimpleNamespace(name="y", option="", shape=lambda _, y=y: y.shape, dtype=lambda _, y=y: y.dtype)
         for y in parts(like)
     ]
     operation = SimpleNamespace(name="trial", definition=reference, positional=names, outputs=outputs)

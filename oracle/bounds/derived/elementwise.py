@@ -33,7 +33,22 @@ def _sum(function: np.ufunc, x: Any, y: Any) -> Uncertain:
     radius = (a.radius + b.radius) * (1 + 2 * U) + U * (size + np.abs(value))
     if "flush_subnormals" in current().contract:
         radius += _underflow(size)
-    return step(function, (a, b), value, radius, seen_dtype(x, y), added(a.facts.grid, b.facts.grid))
+    if terms := max(a.facts.open_terms, b.facts.open_terms):
+        radius = radius + _starting_from(b if a.facts.open_terms == terms else a, terms)
+    total = step(function, (a, b), value, radius, seen_dtype(x, y), added(a.facts.grid, b.facts.grid))
+    total.facts.open_terms = terms
+    return total
+
+
+def _starting_from(addend: Uncertain, terms: int) -> Array:
+    """A product's accumulator may start from what is added to it, and each step then rounds at that size."""
+    arithmetic = current()
+    unit = (
+        arithmetic.accumulator.unit
+        if arithmetic.accumulator
+        else U * (1 + ("tensor_core" in arithmetic.contract))
+    )
+    return np.asarray(terms * unit * finite_size(addend))
 
 
 @rule("add")
@@ -70,9 +85,12 @@ def multiply(x: Any, y: Any) -> Uncertain:
         free = free | (size <= LARGEST) & (_overflows_in_parts(a, b) | _overflows_in_parts(b, a))
     # Distributed over a difference, it is two products, each as large as radius / U and rounded by itself.
     radius = radius + U * size + _underflow(size + radius / U)
-    return step(
+    product = step(
         np.multiply, (a, b), value, radius, seen_dtype(x, y), multiplied(a.facts.grid, b.facts.grid), free
     )
+    if a.size == 1 or b.size == 1:  # a kernel may fold such a factor into an operand
+        product.facts.open_terms = max(a.facts.open_terms, b.facts.open_terms)
+    return product
 
 
 def _overflows_in_parts(difference: Uncertain, factor: Uncertain) -> Array:

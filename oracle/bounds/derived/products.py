@@ -132,6 +132,7 @@ def _product(x: Uncertain, y: Uncertain) -> Uncertain:
             grid = None
     product = result(value, radius, seen_dtype(x, y), grid, free)
     product.facts.summed = x.shape[-1] * (not current().rounds_each_step)
+    product.facts.open_terms = x.shape[-1]
     return product
 
 

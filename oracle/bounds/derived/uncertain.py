@@ -45,6 +45,7 @@ class Facts:
     is_tame: bool = True  # nothing is NaN, infinite, unbounded or too large for float32
     is_computed: bool = True  # and not yet rounded to the input's type
     summed: int = 0  # the terms in each element, if this is a matrix product
+    open_terms: int = 0  # the same, also once it has been scaled or added to
 
     def joined(self, other: "Facts") -> "Facts":
         return Facts(
