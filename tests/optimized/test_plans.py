@@ -115,7 +115,9 @@ def test_batch_sizes_share_packed_weights_and_all_memory_is_reported(rng):
         plan = kernelgate.plan("linear", x, w, threads=2, force=Force("tiles"))
         for batch in range(1, 41):
             assert np.array_equal(plan(x[:batch]), expected[:batch])
-        traced, _ = tracemalloc.get_traced_memory()
+        # Of the kernels' own arrays: the whole process is traced, other threads and the interpreter too.
+        ours = tracemalloc.Filter(True, "*/kernelgate/optimized/*", domain=np.lib.tracemalloc_domain)
+        traced = sum(each.size for each in tracemalloc.take_snapshot().filter_traces([ours]).traces)
     finally:
         tracemalloc.stop()
     assert 2 * w.nbytes <= plan.held_bytes - plan.scratch_bytes <= traced < 2.5 * w.nbytes
