@@ -42,7 +42,8 @@ class Example:
         self._arguments = dict(zip(slots, arrays, strict=False)) | options
         self._first = case_for(op, call.dtype, call.problem, told.items())
         declared, complete = getattr(function, ATTRIBUTE, {}), Capability.complete(op.name)
-        values = {name: declared[name] for name in ("finite", "extreme") if name in declared}
+        about_data = ("finite", "extreme", *(each.name for each in op.options if "NaN" in each.odds))
+        values = {name: declared[name] for name in about_data if name in declared}
         self._capability = replace(complete, declared={**complete.declared, **values})
         self._contract = contract_for(contract, call.dtype)
         self._earlier: tuple[Any, list[bytes]] | None = None  # the last result, and what it held

@@ -59,6 +59,7 @@ def gate_cases(name: str, capability: Capability, seed: int) -> Iterable[Case]:
     layouts = {f"{role}.layout": layout for role, layout in witness.layouts.items()}
     fixed = case_for(op, call.dtype, call.problem, told.items(), **layouts)
     drawn_anew = [each.name for each in op.data.settings] + ["seed", "placement", "calls"]
+    drawn_anew += {"unread"} & op.settings.keys()
     choices = Choices(Random(f"{seed} {fixed}").randrange)
     for _ in range(DRAWS):
         drawn = draw_case(choices, capability, (call.dtype,))

@@ -41,6 +41,8 @@ def case_for(
         "data": "random",
         "placement": "end",
     }
+    # A variant that can put NaN where a kernel must not read does so, unless that is declared away.
+    draft |= {each.name: "NaN" for each in op.options if each.role == "gate" and "NaN" in each.odds}
     for name, value in options:
         if name in op.keywords and (value is not None or op.has_signature):
             draft[name] = op.keywords[name].describe(value)

@@ -321,3 +321,15 @@ def test_an_accumulator_may_start_from_the_addend(data):
         total += np.outer(a[:, k] * np.float32(0.5), b[k])
     assert trial.judge(total) is None
     assert trial.judge(total - a[:, :20] @ b[:20])
+
+
+def test_a_given_call_gets_nan_where_nothing_may_be_read():
+    def careless(a, b, *, add, beta):
+        return a @ b + beta * add
+
+    a = np.ones((3, 3), np.float32)
+    with np.errstate(all="ignore"):
+        with pytest.raises(AssertionError, match="is nan"):
+            kernelgate.assert_kernel(careless, "matmul", a, a, add=a, beta=0)
+        kernelgate.supports(unread="finite", finite=True)(careless)
+        kernelgate.assert_kernel(careless, "matmul", a, a, add=a, beta=0)
