@@ -36,11 +36,9 @@ class Compilations:
         self._slow_twice += first < _LEAST_GAIN * again
         if first < _LEAST_GAIN * again or (is_cold and not self.are_usual):
             return False
-        self.count, self.longest, self.seconds = (
-            self.count + 1,
-            max(self.longest, first),
-            self.seconds + first,
-        )
+        self.count += 1
+        self.seconds += first
+        self.longest = max(self.longest, first)
         return True
 
 

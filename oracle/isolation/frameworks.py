@@ -3,7 +3,7 @@
 import re
 import sys
 
-# Frames that are on the stack while a framework compiles or tunes, and never while its product runs.
+# Frames that are on the stack while a framework loads, compiles or tunes. Tuning also runs the kernel.
 COMPILING_FRAME = re.compile(
     r"torch/_dynamo/(?!eval_frame|external_utils|utils)|/sympy/|<frozen importlib"
     r"|torch/_inductor/(?!output_code|utils|runtime|cudagraph)"

@@ -134,14 +134,9 @@ class Harness:
 
     def _run(self, request: Request) -> Outcome:
         case, outcome, started = request.case, Outcome(), time.perf_counter()
-        function, device = (
-            self._functions[case.op][case["path"]],
-            self._devices(self._capabilities[case.op].device),
-        )
-        slots, arrays = (
-            {name: self._slots[name] for name in case.layouts},
-            self._capabilities[case.op].declared.get("arrays", "numpy"),
-        )
+        function, capability = self._functions[case.op][case["path"]], self._capabilities[case.op]
+        device, arrays = self._devices(capability.device), capability.declared.get("arrays", "numpy")
+        slots = {name: self._slots[name] for name in case.layouts}
         handover = None
         for number in range(_CALLS[case["calls"]]):
             is_decoy = case["calls"] == "reused" and number == 0
