@@ -99,6 +99,7 @@ class Examiner:
         """`accepted` lists, for each op, the contracts that a team has accepted beside those declared."""
         self.sandbox, self._accepted = sandbox, accepted
         self._warmed: set[str] = set()
+        self._hangs: dict[str, Failure] = {}  # met while sizing a case, and still to be reported
         self._last: tuple[Case, Judge] | None = None
 
     def capability(self, case: Case) -> Capability:
@@ -110,7 +111,7 @@ class Examiner:
         return STRICT.union(*(contract_for(each, case.dtype) for each in stated))
 
     def __call__(self, case: Case, wait: Wait = "usual") -> Result:
-        if hang := self._warm_up(case):
+        if hang := self._hangs.pop(case.op, None) or self._warm_up(case):
             return hang
         if case["changed"]:
             earlier = call_before(case, self.capability(case))
@@ -126,8 +127,8 @@ class Examiner:
     def affordable(self, case: Case, *, is_large: bool) -> Case:
         """A case of the search, cut down if this kernel would take too long on it."""
         capability, pace = self.capability(case), self.sandbox.paces[case.op]
-        if case.op not in self._warmed:
-            self._warm_up(self._plainest(case))
+        if case.op not in self._warmed and (hang := self._warm_up(self._plainest(case))):
+            self._hangs[case.op] = hang
         if pace.is_sluggish:
             allowed = pace.allowance(case.sizes, is_large=is_large)
             case = lightened(case, capability, lambda each: pace.loop_seconds(each.sizes), allowed)

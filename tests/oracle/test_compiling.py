@@ -1,14 +1,16 @@
 """Kernels that compile as they are called."""
 
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from kernelgate.oracle import replay
-from kernelgate.oracle.diagnosis.examiner import Passed
+from kernelgate.oracle import Case, replay
+from kernelgate.oracle.diagnosis.examiner import Examiner, Passed
 from kernelgate.oracle.isolation.compilation import Compilations, is_compiling
 from kernelgate.oracle.isolation.pace import Pace
+from kernelgate.oracle.isolation.sandbox import Sandbox, Source
 
 # Each call is logged with whether it compiled.
 JIT = """\
@@ -98,3 +100,12 @@ def test_a_default_run_that_got_few_cases_is_no_pass(kernel, search, monkeypatch
     monkeypatch.setattr("kernelgate.oracle.search.run._default_limits", lambda _: (20, 60))
     report = search(kernel(), cases=None)
     assert (report.passed, "too few to show much" in report.unchecked[0]) == (False, True)
+
+
+def test_a_hang_met_while_sizing_a_case_is_reported(kernel, monkeypatch):
+    monkeypatch.setattr("kernelgate.oracle.isolation.pace._FIRST_CALL_SECONDS", 0.5)
+    source = Source.of(kernel("if n * c * k == 1: time.sleep(60)", timeout=0.3))
+    with closing(Sandbox(source)) as sandbox:
+        examine = Examiner(sandbox, {})
+        case = examine.affordable(Case.parse("kg1:linear:f32:mb2ic3oc5"), is_large=False)
+        assert examine(case).kind == "hang"
